@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+.venv/installed: setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
+	$(BIN)/pip install --quiet --no-compile --editable ".[gcp,s3,dev]"
+	touch $@
+
+demo: install
+	$(BIN)/framesift demo
+
+test: lint
+	$(BIN)/pytest
+
+# mypy can't follow setup.py's package_dir, so it gets a folder of links under the installed name.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typing/framesift
+	for name in schemas models pipeline cli; do ln -sfn $(CURDIR)/$$name build/typing/framesift/$$name; done
+	cd build/typing && MYPYPATH=. $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml -p framesift

@@ -1,0 +1,74 @@
+"""A recipe: everything that decides a stored number."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+MAX_SAMPLES = 256
+RANDOM_WEIGHTS = "random"
+
+
+class Sampler(Struct, frozen=True, forbid_unknown_fields=True):
+    """Where a video's sample points go. `window` is the paper's s, half the width of the smoothing."""
+
+    kind: Literal["saliency", "uniform"] = "saliency"
+    samples: Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] = 8
+    window: Annotated[int, Meta(ge=1, le=1024)] = 16
+
+
+class Stream(Struct, frozen=True, forbid_unknown_fields=True):
+    """One network: what it needs at a sample point, and what it gives for it."""
+
+    network: str
+    weights: str  # where they came from, or "random"; only `checksum` says which they are
+    checksum: str
+    offsets: tuple[int, ...]  # frames, counted from the sample point
+    size: int  # each frame is resized to this square
+    shape: tuple[int, ...]
+    dims: tuple[str, ...]
+    grid: int | None = None
+
+    def identity(self) -> dict[str, Any]:
+        """The fields that decide this stream's numbers."""
+        return {key: value for key, value in msgspec.to_builtins(self).items() if key != "weights"}
+
+
+class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
+    sampler: Sampler
+    streams: dict[str, Stream]
+
+    def identity(self) -> dict[str, Any]:
+        sampler = msgspec.to_builtins(self.sampler)
+        if self.sampler.kind == "uniform":
+            del sampler["window"]
+        return {"sampler": sampler, "streams": {name: stream.identity() for name, stream in self.streams.items()}}
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self.identity(), order="sorted")).hexdigest()[:16]
+
+    def differences(self, other: "Recipe") -> list[str]:
+        """One line for each setting that differs, as "setting: ours → theirs". Empty when both give the same numbers."""
+        return list(_differences(self.identity(), other.identity(), ()))
+
+    def streams_shared_with(self, other: "Recipe") -> list[str]:
+        """The streams whose numbers are the same under both recipes."""
+        if not self.samples_like(other):
+            return []
+        theirs = other.identity()["streams"]
+        return [name for name, stream in self.streams.items() if stream.identity() == theirs.get(name)]
+
+    def samples_like(self, other: "Recipe") -> bool:
+        return self.identity()["sampler"] == other.identity()["sampler"]
+
+
+def _differences(ours: Any, theirs: Any, path: tuple[str, ...]) -> Iterator[str]:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        for key in ours | theirs:
+            yield from _differences(ours.get(key), theirs.get(key), (*path, key))
+    elif ours != theirs:
+        before, after = (value["network"] if isinstance(value, dict) else value for value in (ours, theirs))
+        yield f"{'.'.join(path)}: {before or 'none'} → {after or 'none'}"

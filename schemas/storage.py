@@ -1,0 +1,186 @@
+"""Files that are whole or absent, on a disk or in a bucket."""
+
+import errno
+import fcntl
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import fsspec
+import tenacity
+from fsspec.implementations.local import LocalFileSystem
+
+from framesift.schemas.errors import FramesiftError
+
+Location = str | os.PathLike[str]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+TEMPORARY_PREFIX = ".framesift-"
+EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3", "s3a": "s3"}
+LASTING_ERRORS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
+
+
+def is_passing(error: BaseException) -> bool:
+    """Each cloud client has its own exception types, so this lists what is *not* worth another try."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG):
+        return False
+    return isinstance(error, Exception) and not isinstance(error, (FramesiftError, *LASTING_ERRORS))
+
+
+retried = tenacity.retry(
+    retry=tenacity.retry_if_exception(is_passing),
+    wait=tenacity.wait_exponential_jitter(0.2, jitter=0.2),
+    stop=tenacity.stop_after_attempt(5),
+    reraise=True,
+)
+
+
+def redact(text: str) -> str:
+    """Drops the user name, password and query of each URL in the text, since any of them may be a credential."""
+    if "://" not in text:
+        return text
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+
+
+def absolute(location: Location) -> str:
+    """A URL or absolute path that means the same from any working directory."""
+    text = os.fspath(location).removeprefix("file://")
+    return text if "://" in text else os.path.abspath(os.path.expanduser(text))
+
+
+def locate(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:
+    url = absolute(location)
+    if "://" not in url:
+        return LocalFileSystem(), url  # fsspec would read the "::" in a file's name as a chain of URLs
+    protocol = url.partition("://")[0]
+    try:
+        # A cached listing would hide other jobs' commits.
+        return fsspec.url_to_fs(url, use_listings_cache=False)
+    except ImportError as error:
+        fix = f"install framesift[{EXTRAS[protocol]}]" if protocol in EXTRAS else str(error)
+        raise FramesiftError(f"{protocol}:// needs another package: {fix}") from error
+    except ValueError as error:
+        raise FramesiftError(f"Can't open {redact(url)}: {error}") from error
+
+
+def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """A map for calls that mostly wait on storage."""
+    with ThreadPoolExecutor(16) as threads:
+        return list(threads.map(function, items))
+
+
+class Folder:
+    """A folder or bucket prefix. A write is durable when it returns, and no reader sees part of one."""
+
+    def __init__(self, location: Location) -> None:
+        self.url = absolute(location).rstrip("/") or "/"
+        self.is_local = "://" not in self.url
+
+    def __str__(self) -> str:
+        return redact(self.url)
+
+    def locate(self, name: str = "") -> tuple[fsspec.AbstractFileSystem, str]:
+        # Looked up on each call: cloud clients don't survive a fork, and fsspec keeps one for each process.
+        return locate(f"{self.url}/{name}" if name else self.url)
+
+    @retried
+    def read(self, name: str) -> bytes:
+        filesystem, path = self.locate(name)
+        return filesystem.cat_file(path)
+
+    def read_if_present(self, name: str) -> bytes | None:
+        try:
+            return self.read(name)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def read_many(self, names: Iterable[str]) -> list[bytes | None]:
+        if self.is_local:
+            return [self.read_if_present(name) for name in names]
+        return in_parallel(self.read_if_present, names)
+
+    @retried
+    def names(self, subfolder: str = "") -> list[str]:
+        filesystem, path = self.locate(subfolder)
+        try:
+            found = os.listdir(path) if self.is_local else filesystem.ls(path, detail=False)
+        except FileNotFoundError:
+            return []
+        # Some tools mark a bucket's folder with an empty object of the folder's own name.
+        names = (entry.rpartition("/")[2] for entry in found if entry.rstrip("/") != path)
+        return sorted(name for name in names if name and not name.startswith("."))
+
+    @retried
+    def size(self) -> int:
+        filesystem, path = self.locate()
+        files = filesystem.find(path, detail=True)
+        return sum(details["size"] for details in files.values())
+
+    @retried
+    def write(self, name: str, data: bytes) -> None:
+        self._put(name, data, exclusive=False)
+
+    @retried
+    def create(self, name: str, data: bytes) -> bool:
+        """Writes only if the name is free. Says whether it now holds this data."""
+        try:
+            self._put(name, data, exclusive=True)
+        except FileExistsError:
+            # The file may be our own, from a request that was repeated because its answer got lost.
+            return self.read(name) == data
+        return True
+
+    @retried
+    def delete(self, name: str) -> None:
+        filesystem, path = self.locate(name)
+        filesystem.rm_file(path)
+
+    def _put(self, name: str, data: bytes, exclusive: bool) -> None:
+        filesystem, path = self.locate(name)
+        if self.is_local:
+            _put_on_disk(Path(path), data, exclusive)
+        else:
+            filesystem.pipe_file(path, data, mode="create" if exclusive else "overwrite")
+
+
+def _put_on_disk(path: Path, data: bytes, exclusive: bool) -> None:
+    new_folders = [folder for folder in path.parents if not folder.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(TEMPORARY_PREFIX + uuid.uuid4().hex)
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        (_rename_exclusively if exclusive else os.replace)(temporary, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        temporary.unlink(missing_ok=True)
+    # A new name survives a power cut only once the folder that holds it is synced too.
+    for entry in (path, *new_folders):
+        descriptor = os.open(entry.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _rename_exclusively(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS):
+            raise
+        # exFAT drives and some network shares have no hard links. This lock dies with its process.
+        with target.with_name(TEMPORARY_PREFIX + "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if target.exists():
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
+            os.rename(source, target)
