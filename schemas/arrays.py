@@ -1,0 +1,95 @@
+"""The store's Zarr arrays: their layout, and rows to and from bytes."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.abc.store import Store
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
+
+from framesift.schemas.header import METADATA, Header
+from framesift.schemas.storage import Folder
+
+# Rows are addressed through the index, so reading never depends on the length in an array's metadata.
+ENDLESS = 2**40
+
+
+@dataclass(frozen=True)
+class ArrayLayout:
+    shard_size: int
+    dtype: str
+    fill: Any
+    row_shape: tuple[int, ...] = ()
+    row_dims: tuple[str, ...] = ()
+    is_stream: bool = False  # one chunk a video inside the shard; the other arrays are small, so one chunk a shard
+
+    def key(self, shard: int) -> str:
+        return f"c/{shard}" + "/0" * len(self.row_shape)
+
+    def metadata(self, shards: int) -> bytes:
+        files: dict[str, Any] = {}
+        self._create(files, shards * self.shard_size)
+        return files[METADATA].to_bytes()
+
+    def encode(self, rows: np.ndarray) -> bytes:
+        """The file of a shard that starts with these rows."""
+        files: dict[str, Any] = {}
+        self._create(files, self.shard_size)[: len(rows)] = rows
+        return files[self.key(0)].to_bytes()
+
+    def open(self, folder: Folder, name: str) -> zarr.Array:
+        store: Store = LocalStore(folder.url) if folder.is_local else FsspecStore.from_url(folder.url)
+        metadata = self._create({}, 0).metadata.update_shape((ENDLESS, *self.row_shape))
+        return zarr.Array(zarr.AsyncArray(metadata, StorePath(store.with_read_only(True), name)))
+
+    def _create(self, files: dict[str, Any], rows: int) -> zarr.Array:
+        shard_shape = (self.shard_size, *self.row_shape)
+        return zarr.create_array(
+            MemoryStore(files),
+            shape=(rows, *self.row_shape),
+            dtype=self.dtype,
+            fill_value=self.fill,
+            chunks=(1, *self.row_shape) if self.is_stream else shard_shape,
+            shards=shard_shape if self.is_stream else None,
+            # Zarr's default checksum covers only a shard's index.
+            compressors=[ZstdCodec(level=1), Crc32cCodec()],
+            dimension_names=("video", *self.row_dims),
+            config={"write_empty_chunks": not self.is_stream},
+        )
+
+
+def layouts(header: Header) -> dict[str, ArrayLayout]:
+    samples, layout = header.recipe.sampler.samples, partial(ArrayLayout, header.shard_size)
+    arrays = {
+        "frame_index": layout("int32", -1, (samples,), ("sample",)),
+        "timestamp": layout("float64", np.nan, (samples,), ("sample",)),
+        "video_id": layout("str", ""),
+        "valid": layout("bool", False),
+    }
+    for name, stream in sorted(header.recipe.streams.items()):
+        # xarray wants one length for each dimension name, and two streams may differ in their channels.
+        lengths = {dim: n for other in arrays.values() for dim, n in zip(other.row_dims, other.row_shape, strict=True)}
+        dims = (
+            dim if lengths.get(dim, n) == n else f"{name}_{dim}"
+            for dim, n in zip(stream.dims, stream.shape, strict=True)
+        )
+        arrays[name] = layout("float16", np.nan, (samples, *stream.shape), ("sample", *dims), is_stream=True)
+    return arrays
+
+
+def numeric_names(header: Header) -> list[str]:
+    """The arrays that a record has checksums for, in the checksums' order."""
+    return sorted([*header.recipe.streams, "frame_index", "timestamp"])
+
+
+def checksum(row: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(row).data)
+
+
+def checksums(rows: Mapping[str, np.ndarray]) -> list[int]:
+    return [checksum(rows[name]) for name in sorted(rows)]

@@ -1,0 +1,158 @@
+"""Reading a store."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from framesift.schemas.errors import DamagedStoreError, UnknownVideoError
+from framesift.schemas.features import VideoFeatures
+from framesift.schemas.header import read_header
+from framesift.schemas.index import read_index
+from framesift.schemas.records import Record, from_table
+from framesift.schemas.storage import Folder, Location, in_parallel
+
+if TYPE_CHECKING:
+    import zarr
+
+# What Zarr's codecs raise on bytes that are cut or altered. Storage errors are OSError or a client's own.
+DECODING_ERRORS = (ValueError, RuntimeError, IndexError)
+
+
+def open_store(location: Location) -> "Store":
+    """Opens a local or cloud store as it is now. Open it again to see what a running job has added since."""
+    return Store(location)
+
+
+class Store(Mapping[str, VideoFeatures]):
+    """A read-only mapping from video id to features. A video's stem works too, when no other video has it."""
+
+    def __init__(self, location: Location) -> None:
+        self.folder = Folder(location)
+        self.header = read_header(self.folder)
+        self.recipe = self.header.recipe
+        self.index = read_index(self.folder)
+        self._stored: pa.Table = self.index.where("stored").combine_chunks()
+        self._arrays: dict[tuple[int, str], zarr.Array] = {}
+
+    def __repr__(self) -> str:
+        return f"<Store {self.folder}: {len(self)} videos>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_arrays": {}}
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._positions)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and len(self._matches(name)) == 1
+
+    def __getitem__(self, name: str) -> VideoFeatures:
+        video_id = self.resolve(name)
+        streams = {stream: self.read([video_id], stream)[0] for stream in self.recipe.streams}
+        frame_index, timestamp = (self.read([video_id], array)[0] for array in ("frame_index", "timestamp"))
+        return VideoFeatures(video_id, streams, frame_index, timestamp)
+
+    def resolve(self, name: str) -> str:
+        """The id that an id, an id without its extension, a file name or a stem stands for."""
+        matches = self._matches(name)
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise UnknownVideoError(f"{name!r} could be {' or '.join(matches[:5])}. Use the whole id.")
+        for record in self.index.records("rejected", "damaged", "pending"):
+            if name in (record.id, *_short_names(record.id)):
+                raise UnknownVideoError(f"{record.id} is {record.status}: {record.reason or 'not extracted yet'}")
+        raise UnknownVideoError(f"{self.folder} has no video {name!r}")
+
+    def record(self, name: str) -> Record:
+        """What the index knows of a stored video: its source, content hash, frame count and so on."""
+        return next(from_table(self._stored.slice(self._positions[self.resolve(name)], 1)))
+
+    def read(self, names: Iterable[str], array: str) -> np.ndarray:
+        """One stream, or `frame_index` or `timestamp`, of many videos at once: (video, sample, ...)."""
+        from framesift.schemas import arrays  # zarr is slow to import, and `info` does without
+
+        ids = [self.resolve(name) for name in names]
+        found = self._stored.select(["row", "checksums"]).take(pa.array([self._positions[i] for i in ids], pa.int64()))
+        key = (os.getpid(), array)  # a forked DataLoader worker can't use its parent's cloud client
+        if key not in self._arrays:
+            self._arrays[key] = arrays.layouts(self.header)[array].open(self.folder, array)
+        try:
+            values = _read_rows(self._arrays[key], found["row"].to_numpy())
+        except DECODING_ERRORS as error:
+            raise self._damage(ids, array, "can't be decoded") from error
+        position = arrays.numeric_names(self.header).index(array)
+        for video_id, row, checksums in zip(ids, values, found["checksums"].to_pylist(), strict=True):
+            # A missing shard reads as fill values, with no error from Zarr.
+            if arrays.checksum(row) != checksums[position]:
+                raise self._damage([video_id], array, "is missing or altered")
+        return values
+
+    def info(self) -> dict[str, Any]:
+        """What `framesift info --json` prints."""
+        return {
+            "videos": len(self),
+            "rejected": [{"id": record.id, "reason": record.reason} for record in self.index.records("rejected")],
+            "pending": len(self.index.where("pending", "damaged")["id"].unique()),
+            "recipe": msgspec.to_builtins(self.recipe),
+            "fingerprint": self.recipe.fingerprint,
+            "precision": dict(Counter(self._stored["precision"].to_pylist())),
+            "bytes": self.folder.size(),
+        }
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {video_id: position for position, video_id in enumerate(self._stored["id"].to_pylist())}
+
+    @cached_property
+    def _ids_by_short_name(self) -> dict[str, list[str]]:
+        ids = defaultdict(list)
+        for video_id in self._positions:
+            for name in _short_names(video_id):
+                ids[name].append(video_id)
+        return ids
+
+    @cached_property
+    def _ids_without_features(self) -> set[str]:
+        return set(self.index.where("rejected", "damaged", "pending")["id"].to_pylist())
+
+    def _matches(self, name: str) -> Sequence[str]:
+        if name in self._positions:
+            return [name]
+        # The id of a rejected video must not fall through to its namesake in another folder.
+        return [] if name in self._ids_without_features else self._ids_by_short_name.get(name, [])
+
+    def _damage(self, ids: Sequence[str], array: str, problem: str) -> DamagedStoreError:
+        videos = ids[0] if len(ids) == 1 else f"one of {len(ids)} videos from {ids[0]} on"
+        return DamagedStoreError(
+            f"{self.folder} is damaged: the {array} of {videos} {problem}. "
+            "Run `framesift verify --repair` on it, then `framesift extract` again."
+        )
+
+
+def _short_names(video_id: str) -> set[str]:
+    path = PurePosixPath(video_id)
+    return {video_id.removesuffix(path.suffix), path.name, path.stem}
+
+
+def _read_rows(array: "zarr.Array", rows: np.ndarray) -> np.ndarray:
+    """Reads each run of neighbours as one slice: Zarr's indexing by a list of rows is many times slower."""
+    values = np.empty((len(rows), *array.shape[1:]), array.dtype)
+    order = np.argsort(rows)
+    ends = (np.diff(rows[order]) != 1) | (rows[order][1:] % (array.shards or array.chunks)[0] == 0)
+
+    def read_run(run: np.ndarray) -> None:
+        values[run] = array[rows[run[0]] : rows[run[-1]] + 1]
+
+    in_parallel(read_run, [run for run in np.split(order, np.flatnonzero(ends) + 1) if len(run)])
+    return values

@@ -1,0 +1,63 @@
+"""Stores made from given numbers, with no videos or networks."""
+
+import numpy as np
+
+from framesift.schemas import Recipe, Record, Sampler, Stream, VideoFeatures
+from framesift.schemas.header import Header, create_header
+from framesift.schemas.index import append, plan_name, read_index
+from framesift.schemas.storage import Folder
+from framesift.schemas.writing import Outcome, StoreWriter
+
+SHAPES = {"appearance": (2, 2, 8), "motion": (6,)}
+DIMS = {1: ("channel",), 2: ("frame", "channel"), 3: ("y", "x", "channel")}
+
+
+def recipe_for(shapes=SHAPES, samples=8):
+    streams = {name: Stream("made-up", "random", "random", (0,), 32, s, DIMS[len(s)]) for name, s in shapes.items()}
+    return Recipe(Sampler(samples=samples), streams)
+
+
+def new_writer(location, recipe=None, shard_size=4):
+    folder = Folder(location)
+    return StoreWriter(folder, create_header(folder, Header(recipe or recipe_for(), shard_size=shard_size)))
+
+
+def random_streams(seed, shapes=SHAPES):
+    rng = np.random.default_rng(seed)
+    return {name: rng.random((8, *shape)).astype(np.float16) for name, shape in shapes.items()}
+
+
+def stored(video_id, streams, content_hash="hash", replaces=False):
+    points = np.arange(len(next(iter(streams.values()))), dtype=np.int32)
+    streams = {name: values.astype(np.float16) for name, values in streams.items()}
+    record = Record(
+        video_id, "stored", f"/videos/{video_id}", 1, "v",
+        replaces=replaces, content_hash=content_hash, frames=8, duration=1.0, precision="float32",
+    )  # fmt: skip
+    return Outcome(record, VideoFeatures(video_id, streams, points, points / 25))
+
+
+def rejected(video_id, content_hash="hash"):
+    return Outcome(Record(video_id, "rejected", f"/videos/{video_id}", 1, "v", content_hash=content_hash, reason="bad"))
+
+
+def start_job(writer, ids):
+    """Plans the ids, and returns the job's number and its tasks as {shard: ids}."""
+    job, size = read_index(writer.folder).next_job, writer.header.shard_size
+    tasks = dict(zip(writer.free_shards(), (ids[i : i + size] for i in range(0, len(ids), size)), strict=False))
+    plan = [Record(i, "pending", f"/videos/{i}", 1, "v", job, shard) for shard, some in tasks.items() for i in some]
+    assert append(writer.folder, plan_name(job), plan)
+    writer.grow(max(tasks, default=-1) + 1)
+    return job, tasks
+
+
+def write_store(location, videos, shard_size=64):
+    """`videos` maps each id to {stream: array of (sample, ...)}."""
+    first = next(iter(videos.values()))
+    samples = len(next(iter(first.values())))
+    writer = new_writer(location, recipe_for({name: v.shape[1:] for name, v in first.items()}, samples), shard_size)
+    job, tasks = start_job(writer, list(videos))
+    for task, ids in tasks.items():
+        writer.commit(job, task, [stored(i, videos[i]) for i in ids])
+    writer.publish()
+    return location
