@@ -1,0 +1,1 @@
+"""The `framesift` command. Heavy imports wait until a command needs them."""

@@ -56,8 +56,8 @@ class ArrayLayout:
             fill_value=self.fill,
             chunks=(1, *self.row_shape) if self.is_stream else shard_shape,
             shards=shard_shape if self.is_stream else None,
-            # Zarr's default checksum covers only a shard's index.
-            compressors=[ZstdCodec(level=1), Crc32cCodec()],
+            # Zarr's default checksum covers only a shard's index. Flags stay raw, so that equal ones are equal bytes.
+            compressors=[Crc32cCodec()] if self.dtype == "bool" else [ZstdCodec(level=1), Crc32cCodec()],
             dimension_names=("video", *self.row_dims),
             config={"write_empty_chunks": not self.is_stream},
         )

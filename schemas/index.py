@@ -5,6 +5,7 @@ names, so that opening a store reads one file plus whatever was committed since.
 """
 
 import json
+import re
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -33,6 +34,14 @@ def commit_name(job: int, task: int, part: int) -> str:
     return f"{job:06d}-{task:08d}-{part}.parquet"
 
 
+def job_of(name: str) -> int:
+    return int(name.removesuffix(".parquet").partition("-")[0])
+
+
+def log_files(folder: Folder) -> list[str]:
+    return [name for name in folder.names(LOG) if re.fullmatch(r"[\d-]+\.parquet", name)]
+
+
 @dataclass(frozen=True)
 class Index:
     table: pa.Table  # for each id, its last outcome and, if work on it is planned, a pending record
@@ -42,7 +51,7 @@ class Index:
 
     @property
     def next_job(self) -> int:
-        return 1 + max((int(name.removesuffix(".parquet").partition("-")[0]) for name in self.files), default=0)
+        return 1 + max(map(job_of, self.files), default=0)
 
     def where(self, *statuses: Status) -> pa.Table:
         return self.table.filter(_has_status(self.table, *statuses))
@@ -53,7 +62,7 @@ class Index:
 
 def read_index(folder: Folder) -> Index:
     snapshot, covered = read_snapshot(folder)
-    fresh = [name for name in folder.names(LOG) if name.endswith(".parquet") and name not in covered]
+    fresh = [name for name in log_files(folder) if name not in covered]
     if not fresh:
         return Index(snapshot, covered, np.empty(0, np.int64), is_published=True)
     news = pa.concat_tables(read_log_files(folder, fresh)).combine_chunks()

@@ -7,6 +7,8 @@ import re
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +24,7 @@ Result = TypeVar("Result")
 
 TEMPORARY_PREFIX = ".framesift-"
 EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3", "s3a": "s3"}
+CLIENT_PACKAGES = ("aiohttp", "botocore", "aiobotocore", "s3fs", "gcsfs", "google", "fsspec")
 LASTING_ERRORS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
@@ -48,6 +51,19 @@ def redact(text: str) -> str:
     return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
+def is_storage_error(error: BaseException) -> bool:
+    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in CLIENT_PACKAGES
+
+
+def explain(error: BaseException) -> str:
+    """One line for a person, with no credentials in it."""
+    if isinstance(error, OSError) and error.strerror:
+        return redact(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
+    if isinstance(error, FramesiftError):
+        return redact(str(error))
+    return redact(f"{type(error).__name__}: {error}".removesuffix(": "))
+
+
 def absolute(location: Location) -> str:
     """A URL or absolute path that means the same from any working directory."""
     text = os.fspath(location).removeprefix("file://")
@@ -69,10 +85,19 @@ def locate(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:
         raise FramesiftError(f"Can't open {redact(url)}: {error}") from error
 
 
+def exists(location: Location) -> bool:
+    filesystem, path = locate(location)
+    return filesystem.exists(path)
+
+
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """A map for calls that mostly wait on storage."""
+    results: list[Result] = []
+    remaining = iter(items)
     with ThreadPoolExecutor(16) as threads:
-        return list(threads.map(function, items))
+        while some := list(islice(remaining, 4096)):  # a future for each of a million items would take gigabytes
+            results += threads.map(function, some)
+    return results
 
 
 class Folder:
@@ -139,7 +164,8 @@ class Folder:
     @retried
     def delete(self, name: str) -> None:
         filesystem, path = self.locate(name)
-        filesystem.rm_file(path)
+        with suppress(FileNotFoundError):
+            filesystem.rm_file(path)
 
     def _put(self, name: str, data: bytes, exclusive: bool) -> None:
         filesystem, path = self.locate(name)

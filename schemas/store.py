@@ -84,11 +84,8 @@ class Store(Mapping[str, VideoFeatures]):
 
         ids = [self.resolve(name) for name in names]
         found = self._stored.select(["row", "checksums"]).take(pa.array([self._positions[i] for i in ids], pa.int64()))
-        key = (os.getpid(), array)  # a forked DataLoader worker can't use its parent's cloud client
-        if key not in self._arrays:
-            self._arrays[key] = arrays.layouts(self.header)[array].open(self.folder, array)
         try:
-            values = _read_rows(self._arrays[key], found["row"].to_numpy())
+            values = _read_rows(self.array(array), found["row"].to_numpy())
         except DECODING_ERRORS as error:
             raise self._damage(ids, array, "can't be decoded") from error
         position = arrays.numeric_names(self.header).index(array)
@@ -97,6 +94,15 @@ class Store(Mapping[str, VideoFeatures]):
             if arrays.checksum(row) != checksums[position]:
                 raise self._damage([video_id], array, "is missing or altered")
         return values
+
+    def array(self, name: str) -> "zarr.Array":
+        """By row, with no checks."""
+        from framesift.schemas import arrays
+
+        key = (os.getpid(), name)  # a forked DataLoader worker can't use its parent's cloud client
+        if key not in self._arrays:
+            self._arrays[key] = arrays.layouts(self.header)[name].open(self.folder, name)
+        return self._arrays[key]
 
     def info(self) -> dict[str, Any]:
         """What `framesift info --json` prints."""

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from framesift.schemas import arrays, records
 from framesift.schemas.features import VideoFeatures
 from framesift.schemas.header import METADATA, Header
-from framesift.schemas.index import LOG, Index, append, commit_name, read_index, write_snapshot
+from framesift.schemas.index import LOG, Index, append, commit_name, log_files, read_index, write_snapshot
 from framesift.schemas.records import Record
 from framesift.schemas.storage import Folder, in_parallel
 
@@ -73,7 +73,7 @@ class StoreWriter:
         if stored:
             # A replacement shows only once `publish` hides the old row, so that plain readers don't see both.
             valid = np.array([not record.replaces for record, _ in stored])
-            self.folder.create(self._key("valid", shard), self.layouts["valid"].encode(valid))
+            self.folder.create(self.key("valid", shard), self.layouts["valid"].encode(valid))
         return facts
 
     def publish(self) -> Index:
@@ -87,7 +87,7 @@ class StoreWriter:
             shards.update(np.unique(index.unpublished_rows // self.header.shard_size).tolist())
             self.write_valid(index, shards)
             # Another job may have committed meanwhile, and we may have overwritten its newer flags.
-            if index.files.issuperset(name for name in self.folder.names(LOG) if name.endswith(".parquet")):
+            if index.files.issuperset(log_files(self.folder)):
                 break
             index = read_index(self.folder)
         write_snapshot(self.folder, index)
@@ -99,7 +99,7 @@ class StoreWriter:
         while True:
             # Checked again after writing, in case we overwrote a longer length from another job.
             needed = max(shards, max(self._claimed(), default=-1) + 1)
-            length = self._length()
+            length = self.length()
             if needed <= max(length, written):
                 return
             self.write_metadata(written := needed)
@@ -115,12 +115,15 @@ class StoreWriter:
         self.folder.write(METADATA, json.dumps(group, indent=2).encode())
 
     def write_valid(self, index: Index, shards: set[int]) -> None:
-        def update(item: tuple[int, bytes]) -> None:
-            key, data = self._key("valid", item[0]), item[1]
-            if self.folder.read_if_present(key) != data:
-                self.folder.write(key, data)
+        def update(shard: int) -> None:
+            if not self.holds_valid(shard, files[shard]):
+                self.folder.write(self.key("valid", shard), files[shard])
 
-        in_parallel(update, self.valid_files(index, shards).items())
+        files = self.valid_files(index, shards)
+        in_parallel(update, files)
+
+    def holds_valid(self, shard: int, data: bytes) -> bool:
+        return self.folder.read_if_present(self.key("valid", shard)) == data
 
     def valid_files(self, index: Index, shards: set[int]) -> dict[int, bytes]:
         """What these shards' files of the `valid` array should hold."""
@@ -138,7 +141,7 @@ class StoreWriter:
         if self.folder.create(f"{CLAIMS}/{planned}", token):
             return planned
         # An earlier commit of this task has it, or another attempt or job. Go past everything that is planned.
-        start = max(self._length(), planned + 1)
+        start = max(self.length(), planned + 1)
         shard = next(n for n in itertools.count(start) if self.folder.create(f"{CLAIMS}/{n}", token))
         self.grow(shard + 1)
         return shard
@@ -148,17 +151,17 @@ class StoreWriter:
 
         def write(name: str) -> None:
             data = self.layouts[name].encode(np.stack([row[name] for row in rows]))
-            self.folder.write(self._key(name, shard), data)
+            self.folder.write(self.key(name, shard), data)
 
         in_parallel(write, rows[0])
 
-    def _key(self, name: str, shard: int) -> str:
+    def key(self, name: str, shard: int) -> str:
         return f"{name}/{self.layouts[name].key(shard)}"
 
     def _claimed(self) -> set[int]:
         return {int(name) for name in self.folder.names(CLAIMS) if name.isdigit()}
 
-    def _length(self) -> int:
+    def length(self) -> int:
         """In shards; -1 before the arrays exist."""
         consolidated = json.loads(self.folder.read(METADATA)).get("consolidated_metadata")
         return consolidated["metadata"]["valid"]["shape"][0] // self.header.shard_size if consolidated else -1

@@ -1,0 +1,60 @@
+"""Messages and progress, which go to standard error. Results go to standard output."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+if TYPE_CHECKING:
+    from framesift.pipeline import Progress
+
+# Users' text must never be read as markup or emoji, nor be wrapped in the middle of a path.
+messages = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+LOG_SECONDS = 30  # between progress lines when standard error is a file
+
+
+def printable(text: str) -> str:
+    """Spells out the control characters that a file's name may hold, which a terminal would obey."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int, str], None]]:
+    """Yields a function of the videos done, their total and a note. The bar appears at its first call."""
+    from rich import progress
+
+    rate = progress.TextColumn("{task.fields[rate]} {task.fields[note]}", markup=False)
+    columns = (title, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn(), rate)
+    bar = progress.Progress(
+        *columns, console=messages, transient=True, refresh_per_second=4, speed_estimate_period=120,
+        redirect_stdout=False, disable=not messages.is_terminal,
+    )  # fmt: skip
+    last_logged = time.monotonic()
+
+    def update(done: int, total: int, note: str = "") -> None:
+        nonlocal last_logged
+        if not bar.tasks:
+            bar.add_task(title, total=total, rate="", note="")
+            bar.start()
+        task = bar.tasks[0]
+        speed = done / (task.elapsed or 1)
+        bar.update(task.id, completed=done, rate=f"{speed:.3g} videos/s" if done else "", note=note)
+        if bar.disable and done and time.monotonic() - last_logged > LOG_SECONDS:
+            last_logged = time.monotonic()
+            messages.print(f"{title} {done}/{total}, {speed:.3g} videos/s, {(total - done) / speed:.0f} s left {note}")
+
+    try:
+        yield update
+    finally:
+        if bar.tasks and not bar.disable:
+            bar.stop()
+
+
+@contextmanager
+def extraction_progress() -> Iterator[Callable[["Progress"], None]]:
+    with progress_bar("Extracting") as update:
+        yield lambda now: update(now.done, now.total, f"({now.rejected} rejected)" if now.rejected else "")

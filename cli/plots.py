@@ -1,0 +1,54 @@
+"""Pictures of a video's sampling."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from framesift.schemas.errors import UsageError
+
+if TYPE_CHECKING:
+    from framesift.pipeline import Sampling
+
+FRAMES_IN_A_ROW = 8
+CURVE, POINT = "#1f5fa8", "#d9480f"
+
+
+def plot_sampling(sampling: "Sampling", path: Path) -> None:
+    from matplotlib.figure import Figure
+    from PIL import Image, ImageOps
+
+    columns = min(len(sampling.pictures), FRAMES_IN_A_ROW)
+    rows = math.ceil(len(sampling.pictures) / columns)
+    height, width = sampling.pictures[0].shape[:2]
+    row_height = 0.35 + 1.45 * min(height / width, 1.8)
+    figure = Figure(figsize=(12, 3 + rows * row_height), layout="constrained")
+    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise UsageError(f"Can't draw a picture as {path.name}. End its name with .png, .svg or .pdf.")
+    cells = figure.add_gridspec(1 + rows, columns, height_ratios=[2.6] + [row_height] * rows)
+
+    curve = figure.add_subplot(cells[0, :])
+    curve.plot(sampling.differences, color="0.75", linewidth=0.8, label="frame difference")
+    curve.plot(sampling.saliency, color=CURVE, linewidth=2, label="saliency")
+    edge = curve.get_xaxis_transform()
+    curve.vlines(sampling.frame_index, 0, 1, transform=edge, color=POINT, linewidth=1, label="sample point")
+    # A cut's spike would flatten the curve that matters.
+    top = min(sampling.differences.max(initial=0), 3 * sampling.saliency.max(initial=0))
+    curve.set(xlabel="frame", ylabel="luma levels", xlim=(-0.5, sampling.frames - 0.5), ylim=(0, 1.05 * top or 1))
+    curve.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper right", ncols=3, frameon=False)
+
+    for number, picture in enumerate(sampling.pictures):
+        cell = figure.add_subplot(cells[1 + number // columns, number % columns])
+        cell.imshow(ImageOps.contain(Image.fromarray(picture), (320, 320)))
+        cell.set_title(f"frame {sampling.frame_index[number]}, {sampling.timestamp[number]:.2f} s", fontsize=9)
+        cell.set_axis_off()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110)
+
+
+def save_frames(sampling: "Sampling", folder: Path) -> None:
+    from PIL import Image
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, picture in enumerate(sampling.pictures):
+        Image.fromarray(picture).save(folder / f"sample-{number:03d}.png", compress_level=1)

@@ -1,0 +1,73 @@
+"""The commands that look at a store: info and verify."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+from rich.filesize import decimal
+from typer import Option
+
+from framesift.cli.console import messages, printable, progress_bar
+
+app = typer.Typer()
+
+REJECTS_SHOWN = 20
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def info(store: str, as_json: AsJson = False) -> None:
+    """Show what a store holds, and the recipe that made it."""
+    from framesift.schemas import open_store
+
+    facts = open_store(store).info()
+    print(json.dumps(facts) if as_json else printable("\n".join(describe_store(facts))))
+
+
+@app.command()
+def verify(
+    store: str,
+    repair: Annotated[bool, Option("--repair", help="Mark damaged videos for the next extract.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Read a whole store, and name each damaged or missing video."""
+    from framesift import schemas
+
+    with progress_bar("Verifying") as update:
+        found = schemas.verify(store, repair, lambda done, total: update(done, total, ""))
+    if as_json:
+        print(json.dumps(asdict(found)))
+    else:
+        for video_id, problem in found.damaged.items():
+            print(printable(f"{video_id}: {problem}"))
+        for file in found.damaged_files:
+            print(f"{file} {'was rebuilt' if repair else 'is damaged or missing'}")
+        print(f"{found.checked} videos checked, {len(found.damaged)} damaged")
+    if repair and found.damaged:
+        messages.print("They are marked. Run `framesift extract` on their videos again to mend the store.")
+    elif not repair and not found.is_sound:
+        messages.print("To mend it, run `framesift verify --repair`, then `framesift extract` again.")
+        raise typer.Exit(1)
+
+
+def describe_store(facts: dict[str, Any]) -> list[str]:
+    sampler, rejected = facts["recipe"]["sampler"], facts["rejected"]
+    rows = {
+        "videos": f"{facts['videos']} stored, {len(rejected)} rejected, {facts['pending']} pending",
+        "size": decimal(facts["bytes"]),
+        "precision": ", ".join(f"{count} in {name}" for name, count in facts["precision"].items()) or "none yet",
+        "recipe": facts["fingerprint"],
+        "sampler": f"{sampler['kind']}, {sampler['samples']} samples",
+    }
+    lines = [f"{label:11} {text}" for label, text in rows.items()]
+    for name, stream in facts["recipe"]["streams"].items():
+        shape = "×".join(map(str, [sampler["samples"], *stream["shape"]]))
+        weights = (
+            "random weights" if stream["checksum"] == "random" else f"{stream['weights']} ({stream['checksum'][:8]})"
+        )
+        lines.append(f"{name:11} {shape} from {stream['network']}, {weights}")
+    lines += [f"{'rejected':11} {video['id']}: {video['reason']}" for video in rejected[:REJECTS_SHOWN]]
+    if len(rejected) > REJECTS_SHOWN:
+        lines.append(f"{'':11} and {len(rejected) - REJECTS_SHOWN} more, which --json lists")
+    return lines

@@ -1,0 +1,126 @@
+"""The commands that read videos: extract and sample."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from framesift.cli.console import extraction_progress, messages, printable
+from framesift.schemas.errors import UsageError
+
+if TYPE_CHECKING:
+    from framesift.pipeline import Report
+
+app = typer.Typer()
+
+SOME_REJECTED = 3
+REJECTS_SHOWN = 20
+WEIGHTS_HELP = "A path, a URL, or `random` for seeded weights."
+
+Samples = Annotated[int | None, Option(min=1, max=256, help="Sample points for each video.  [default: 8]")]
+SamplerKind = Annotated[Literal["saliency", "uniform"] | None, Option(help="How to place them.  [default: saliency]")]
+
+
+@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+def extract(
+    context: typer.Context,
+    arguments: Annotated[list[str], Argument(metavar="VIDEOS... STORE", show_default=False)],
+    old: Annotated[str | None, Option("--from", metavar="OLD", help="Regenerate this store; give no VIDEOS.")] = None,
+    recipe: Annotated[str | None, Option(metavar="NAME|FILE", help="mstr (the default), quick, or a file.")] = None,
+    samples: Samples = None,
+    sampler: SamplerKind = None,
+    grid: Annotated[int | None, Option(help="Appearance cells a side: 1, 2, 4 or 7.  [default: 4]")] = None,
+    appearance: Annotated[str | None, Option(help="resnet101, resnet50, resnet18 or none.")] = None,
+    motion: Annotated[str | None, Option(help="resnext101, resnet50-differences or none.")] = None,
+    appearance_weights: Annotated[str | None, Option(help=WEIGHTS_HELP)] = None,
+    motion_weights: Annotated[str | None, Option(help=WEIGHTS_HELP)] = None,
+    precision: Annotated[Literal["auto", "fp32"], Option(help="auto takes 16 bits where they are faster.")] = "auto",
+    device: Annotated[str, Option(help="auto, cpu, cuda (every GPU) or cuda:N.")] = "auto",
+    root: Annotated[str | None, Option(help="Ids are paths below this folder.")] = None,
+    shard_size: Annotated[int | None, Option(help="Videos in a shard of a new store.  [default: 64]")] = None,
+    retry_rejected: Annotated[bool, Option("--retry-rejected", help="Try unchanged rejected files again.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Let other files take over ids that are in use.")] = False,
+) -> None:
+    """Extract features from videos into a store.
+
+    VIDEOS are files, folders, globs, or lists of paths, local or in the cloud. Running it again resumes or adds.
+    Beam's options pass through. The exit status is 3 when some videos were rejected.
+    """
+    beam_args, (*videos, store) = _split_arguments(context, arguments)
+    if bool(videos) == bool(old):
+        raise UsageError("Give VIDEOS... STORE, or --from OLD NEW.")
+    from framesift import pipeline
+
+    with extraction_progress() as on_progress:
+        report = pipeline.extract(
+            videos or None, store, regenerate_from=old, recipe=recipe, samples=samples, sampler=sampler, grid=grid,
+            appearance=appearance, motion=motion, appearance_weights=appearance_weights, motion_weights=motion_weights,
+            precision=precision, device=device, root=root, shard_size=shard_size, retry_rejected=retry_rejected,
+            replace=replace, beam_args=beam_args, on_progress=on_progress,
+        )  # fmt: skip
+    print_report(report)
+    raise typer.Exit(SOME_REJECTED if report.rejected else 0)
+
+
+@app.command()
+def sample(
+    video: str,
+    samples: Samples = None,
+    sampler: SamplerKind = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with the saliency curve.")] = False,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the curve with its picked frames.")] = None,
+    frames: Annotated[Path | None, Option(metavar="DIR", help="Save the picked frames as PNG.")] = None,
+) -> None:
+    """Show where a video's sample points fall. Needs no networks."""
+    from framesift.cli import plots
+    from framesift.pipeline import sample_video
+    from framesift.schemas import Sampler
+
+    usual = Sampler()
+    found = sample_video(video, Sampler(sampler or usual.kind, samples or usual.samples), pictures=bool(plot or frames))
+    if plot:
+        plots.plot_sampling(found, plot)
+    if frames:
+        plots.save_frames(found, frames)
+    if as_json:
+        lists = {key: getattr(found, key).tolist() for key in ("frame_index", "timestamp", "saliency")}
+        print(json.dumps({"frames": found.frames, **lists}))
+        return
+    print(f"{found.frames} frames\nsample   frame   seconds")
+    for number, (frame, seconds) in enumerate(zip(found.frame_index, found.timestamp, strict=True)):
+        print(f"{number:6} {frame:7} {seconds:9.3f}")
+
+
+def print_report(report: "Report") -> None:
+    from framesift.pipeline.listing import describe_skipped
+
+    for video_id, reason in list(report.rejected.items())[:REJECTS_SHOWN]:
+        messages.print(printable(f"Rejected {video_id}: {reason}"), style="yellow")
+    if len(report.rejected) > REJECTS_SHOWN:
+        messages.print(f"and {len(report.rejected) - REJECTS_SHOWN} more, which `framesift info --json` lists")
+    if report.skipped:
+        messages.print(printable(f"Not videos: {describe_skipped(report.skipped)}"))
+    if report.stage_seconds:
+        stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in report.stage_seconds.items())
+        messages.print(f"Time, summed over workers: {stages}")
+    working = report.seconds - report.stage_seconds.get("starting", 0)
+    rate = f" ({report.extracted / working:.3g} videos/s once started)" if report.extracted else ""
+    print(
+        f"{report.extracted} extracted, {report.already_stored} already stored, {len(report.rejected)} rejected, "
+        f"in {report.seconds:.1f} s{rate}"
+    )
+
+
+def _split_arguments(context: typer.Context, arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Beam's options and the paths. Only Beam knows which of its options take the next word."""
+    if not any(word.startswith("-") for word in arguments):
+        return [], arguments
+    from framesift.pipeline.runners import split_beam_arguments
+
+    own = [name for parameter in context.command.params for name in parameter.opts]
+    beam_args, paths = split_beam_arguments(arguments, own)
+    if not paths:
+        raise UsageError("Give VIDEOS... STORE, or --from OLD NEW.")
+    return beam_args, paths

@@ -1,0 +1,143 @@
+"""From a recipe's name or file, and the user's changes, to a full recipe."""
+
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal, TypedDict
+
+import msgspec
+
+from framesift.models.features.backbone import Backbone
+from framesift.models.features.catalogue import find_backbone
+from framesift.models.features.weights import fetch_weights
+from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe, Sampler, Stream
+from framesift.schemas.storage import Location, absolute, locate, redact
+
+DEFAULT_RECIPE = "mstr"
+DEFAULT_GRID = 4
+RECIPES: dict[str, dict[str, Any]] = {
+    "mstr": {"streams": {"appearance": {"network": "resnet101"}, "motion": {"network": "resnext101"}}},
+    "quick": {"streams": {"appearance": {"network": "resnet50"}, "motion": {"network": "resnet50-differences"}}},
+}
+FILE_FORMATS = {".json": msgspec.json, ".toml": msgspec.toml, ".yaml": msgspec.yaml, ".yml": msgspec.yaml}
+MAX_FILE_BYTES = 2**20
+RESERVED_NAMES = set("frame_index timestamp video_id valid log claims id streams arrays video sample".split())
+
+
+class RecipeChanges(TypedDict, total=False):
+    """The recipe flags. None leaves a setting as it is."""
+
+    samples: int | None
+    sampler: str | None
+    grid: int | None
+    appearance: str | None
+    motion: str | None
+    appearance_weights: Location | None
+    motion_weights: Location | None
+
+
+class StreamDraft(msgspec.Struct, forbid_unknown_fields=True):
+    """A stream as users write it. The last three fields let a store's recipe be read back; the network decides them."""
+
+    network: str
+    weights: str | None = None
+    checksum: str | None = None
+    grid: Literal[1, 2, 4, 7] | None = None
+    size: Annotated[int, msgspec.Meta(ge=32, le=1024)] | None = None
+    offsets: tuple[int, ...] | None = None
+    shape: tuple[int, ...] | None = None
+    dims: tuple[str, ...] | None = None
+
+
+class RecipeDraft(msgspec.Struct, forbid_unknown_fields=True):
+    streams: dict[Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9_]{0,63}\Z")], StreamDraft]
+    sampler: Sampler = Sampler()
+
+
+def resolve_recipe(base: Recipe | Location | None, changes: RecipeChanges, known: Recipe | None = None) -> Recipe:
+    """`known` is a store's recipe: the default base, and a way to know checksums without fetching weights."""
+    if unknown := changes.keys() - RecipeChanges.__annotations__.keys():
+        raise TypeError(f"Unknown recipe setting {', '.join(sorted(unknown))}")
+    settings = msgspec.to_builtins(_draft(base or known or DEFAULT_RECIPE))
+    _apply({key: value for key, value in changes.items() if value is not None}, settings)
+    try:
+        draft = msgspec.convert(settings, RecipeDraft)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"Bad recipe setting: {error}") from error
+    if not draft.streams:
+        raise UsageError("A recipe needs at least one network, but all are none.")
+    if taken := RESERVED_NAMES & draft.streams.keys():
+        raise UsageError(f"A stream can't be called {taken.pop()}, because the store uses that name.")
+    backbones = {name: find_backbone(stream.network) for name, stream in draft.streams.items()}
+    if changes.get("grid") and not any(backbone.has_grid for backbone in backbones.values()):
+        raise UsageError("--grid has no effect, because none of the recipe's networks keeps a grid.")
+    known_streams = known.streams if known else {}
+    streams = {
+        name: _complete(name, stream, backbones[name], known_streams.get(name))
+        for name, stream in sorted(draft.streams.items())
+    }
+    return Recipe(draft.sampler, streams)
+
+
+def _draft(base: Recipe | Location) -> RecipeDraft:
+    if isinstance(base, Recipe):
+        return msgspec.convert(base, RecipeDraft, from_attributes=True)
+    if str(base) in RECIPES:
+        return msgspec.convert(RECIPES[str(base)], RecipeDraft)
+    filesystem, path = locate(base)
+    file_format = FILE_FORMATS.get(PurePosixPath(path).suffix.lower())
+    if not file_format or not filesystem.isfile(path):
+        raise UsageError(
+            f"Unknown recipe {redact(str(base))!r}. Use {', '.join(RECIPES)}, "
+            "or the path of a .toml, .yaml or .json file."
+        )
+    try:
+        if filesystem.size(path) > MAX_FILE_BYTES:
+            raise ValueError("it is larger than 1 MB")
+        return file_format.decode(filesystem.read_text(path, encoding="utf-8-sig"), type=RecipeDraft, strict=False)
+    except (ValueError, msgspec.DecodeError) as error:
+        raise FramesiftError(f"Can't read the recipe {redact(str(base))}: {error}") from error
+
+
+def _apply(changes: dict[str, Any], settings: dict[str, Any]) -> None:
+    sampler, streams = settings["sampler"], settings["streams"]
+    sampler["kind"] = changes.get("sampler", sampler["kind"])
+    sampler["samples"] = changes.get("samples", sampler["samples"])
+    for name in ("appearance", "motion"):
+        network, old = changes.get(name), streams.get(name, {})
+        if network == "none":
+            streams.pop(name, None)
+        elif network not in (None, old.get("network")):
+            streams[name] = {"network": network, "grid": old.get("grid")}
+        if weights := changes.get(f"{name}_weights"):
+            if name not in streams:
+                raise UsageError(f"--{name}-weights was given, but the recipe has no {name} network.")
+            streams[name] |= {"weights": str(weights), "checksum": None}
+    for stream in streams.values():
+        stream["grid"] = changes.get("grid", stream.get("grid"))
+
+
+def _complete(name: str, draft: StreamDraft, backbone: Backbone, known: Stream | None) -> Stream:
+    if draft.offsets not in (None, backbone.offsets):
+        raise UsageError(f"{draft.network} reads the frames {list(backbone.offsets)}; a recipe can't change them.")
+    weights = draft.weights or backbone.checkpoint.url
+    if weights != RANDOM_WEIGHTS:
+        weights = absolute(weights)
+    checksum = draft.checksum or _checksum(name, weights, backbone, known)
+    grid = (draft.grid or DEFAULT_GRID) if backbone.has_grid else None
+    shape, dims = ((grid, grid), ("y", "x")) if grid else ((), ())
+    size = draft.size or backbone.size
+    return Stream(
+        draft.network, redact(weights), checksum, backbone.offsets, size, (*shape, backbone.channels),
+        (*dims, "channel"), grid,
+    )  # fmt: skip
+
+
+def _checksum(name: str, weights: str, backbone: Backbone, known: Stream | None) -> str:
+    if weights == RANDOM_WEIGHTS:
+        return RANDOM_WEIGHTS
+    if weights == backbone.checkpoint.url and backbone.checkpoint.sha256:
+        return backbone.checkpoint.sha256
+    # An address stands for the weights that it first gave. A local file may have been overwritten, so it is read.
+    if known and known.weights == weights and "://" in weights:
+        return known.checksum
+    return fetch_weights(name, weights, None)[1]

@@ -1,0 +1,97 @@
+"""Faster forms of single layers. Each gives the same numbers as the layer it replaces, up to rounding."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Conv = nn.Conv2d | nn.Conv3d
+MERGED_GROUP_WIDTH = 32
+
+
+def channels_last(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
+
+
+def merge_groups(conv: nn.Conv3d) -> nn.Conv3d:
+    """Joins narrow groups block-diagonally. cuDNN is 20 times faster on wide groups, zeros and all."""
+    outputs, width = conv.out_channels // conv.groups, conv.in_channels // conv.groups
+    joined = MERGED_GROUP_WIDTH // width
+    if joined < 2 or conv.groups % joined:
+        return conv
+    blocks = conv.weight.unflatten(0, (-1, joined, outputs))
+    weight = torch.einsum("gaoi...,ab->gaobi...", blocks, torch.eye(joined).to(blocks))
+    merged = copy.deepcopy(conv)
+    merged.weight = nn.Parameter(weight.flatten(3, 4).flatten(0, 2), requires_grad=False)
+    merged.groups //= joined
+    return merged
+
+
+def is_video_stem(conv: Conv) -> bool:
+    return (conv.kernel_size, conv.stride, conv.padding, conv.groups) == ((7, 7, 7), (1, 2, 2), (3, 3, 3), 1)
+
+
+class FlatStem(nn.Module):
+    """The 7×7×7 stem as one 4×4 convolution in 2D, whose channels are the 7 time taps of each 2×2 block of pixels.
+
+    Tensor cores sit idle on 3 input channels; this gives them 84, padded to a multiple of 8.
+    """
+
+    def __init__(self, conv: Conv, relu: bool) -> None:
+        super().__init__()
+        # A zero in front makes the kernel 8×8, so that it starts on a block's edge.
+        blocks = F.pad(conv.weight, (1, 0, 1, 0)).unflatten(4, (4, 2)).unflatten(3, (4, 2))
+        weight = blocks.permute(0, 2, 4, 6, 1, 3, 5).flatten(1, 4)  # out, (time, dy, dx, colour), y, x
+        self.spare = -weight.shape[1] % 8
+        flat = nn.Conv2d(weight.shape[1] + self.spare, conv.out_channels, 4, device="meta")
+        flat.weight = nn.Parameter(F.pad(weight, (0, 0, 0, 0, 0, self.spare)), requires_grad=False)
+        flat.bias = conv.bias
+        self.conv = FusedConv(flat, relu)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        count, _, frames, height, width = clips.shape
+        padded = F.pad(clips.permute(0, 2, 3, 4, 1), (0, 0, 4, 2 + width % 2, 4, 2 + height % 2, 3, 3))
+        blocks = padded.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).transpose(3, 4).flatten(4)
+        taps = [blocks[:, tap : tap + frames] for tap in range(7)]
+        stacked = torch.cat([*taps, torch.zeros_like(taps[0][..., : self.spare])], -1)
+        maps = self.conv(stacked.flatten(0, 1).permute(0, 3, 1, 2))
+        return maps.unflatten(0, (count, frames)).transpose(1, 2)
+
+
+class FusedConv(nn.Module):
+    """A convolution, then optionally a shortcut and a ReLU, in one pass over memory where the library can."""
+
+    def __init__(self, conv: Conv, relu: bool) -> None:
+        super().__init__()
+        self.weight, self.relu = nn.Buffer(channels_last(conv.weight.detach())), relu
+        self.bias = nn.Buffer(torch.zeros(conv.out_channels) if conv.bias is None else conv.bias.detach())
+        self.stride, self.padding, self.dilation = list(conv.stride), list(conv.padding), list(conv.dilation)
+        self.groups = conv.groups
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        geometry = (self.stride, self.padding, self.dilation, self.groups)
+        if x.is_cuda and self.relu and x.dtype == torch.float16:
+            if shortcut is None:
+                return torch.cudnn_convolution_relu(x, self.weight, self.bias, *geometry)
+            return torch.cudnn_convolution_add_relu(x, self.weight, shortcut, 1, self.bias, *geometry)
+        y = (F.conv2d if x.ndim == 4 else F.conv3d)(x, self.weight, self.bias, *geometry)
+        if shortcut is not None:
+            y += shortcut
+        return y.relu_() if self.relu else y
+
+
+class OneDnnConv(FusedConv):
+    """The same through oneDNN, with the weights packed once instead of at every call."""
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        geometry = (self.padding, self.stride, self.dilation, self.groups)
+        weight = self.weight
+        if not weight.is_mkldnn:  # packed at the first call, because the best packing depends on the input's shape
+            weight = self.weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(x.shape))
+        activation = "relu" if self.relu else "none"
+        if shortcut is None:
+            return torch.ops.mkldnn._convolution_pointwise(x, weight, self.bias, *geometry, activation, [], "")
+        return torch.ops.mkldnn._convolution_pointwise_.binary(
+            shortcut, x, weight, self.bias, *geometry, "add", 1.0, activation, [], ""
+        )

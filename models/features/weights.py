@@ -1,0 +1,119 @@
+"""Finding, checking and loading a stream's weights."""
+
+import re
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from framesift.models.downloads import download, sha256_of
+from framesift.models.features.catalogue import find_backbone
+from framesift.schemas.errors import FramesiftError
+from framesift.schemas.recipe import RANDOM_WEIGHTS, Stream
+
+HUB = "hf://"
+HUB_FILE = "model.safetensors"
+
+
+def fetch_weights(name: str, location: str, sha256: str | None) -> tuple[Path, str]:
+    """A local file with the weights of the stream called `name`, and its checksum."""
+    try:
+        if location.startswith(HUB):
+            path = _from_hub(location.removeprefix(HUB))
+            # The Hub's cache names each file by its published checksum.
+            sha256 = sha256 or next(iter(re.findall("^[0-9a-f]{64}$", path.resolve().name)), None)
+        else:
+            path = download(location, sha256) if "://" in location else Path(location)
+        if not path.is_file():
+            raise FramesiftError(f"There is no file {path}.")
+        actual = sha256_of(path)
+        if sha256 not in (None, actual):
+            raise FramesiftError(f"The checksum of {path.resolve()} is {actual}, but should be {sha256}.")
+    except FramesiftError as error:
+        raise FramesiftError(
+            f"Can't get the {name} weights. {error} Give a copy with --{name}-weights FILE, "
+            "or start a store with --recipe quick, which needs only ResNet-50."
+        ) from error
+    return path, actual
+
+
+def load_body(name: str, stream: Stream) -> nn.Module:
+    """The plain float32 network."""
+    with torch.device("meta"):  # skips the initialisation that the weights would overwrite
+        body = find_backbone(stream.network).build_body()
+    if stream.checksum == RANDOM_WEIGHTS:
+        state = random_state(body)
+    else:
+        path, _ = fetch_weights(name, stream.weights, stream.checksum)
+        state = _fitted(_read_checkpoint(path), body, f"{stream.weights} is not a checkpoint of {stream.network}")
+    counters = {key: torch.tensor(0) for key in body.state_dict() if key.endswith("num_batches_tracked")}
+    body.load_state_dict(state | counters, assign=True)
+    return body.eval().requires_grad_(False)
+
+
+def random_state(body: nn.Module) -> dict[str, Tensor]:
+    """Seeded weights that keep every branch active and the outputs within float16's range.
+
+    They come from NumPy's raw bit stream, which unlike torch's generators is promised never to change.
+    """
+    state = {}
+    shapes = _shapes(body)
+    for key, shape in shapes.items():
+        bits = np.random.PCG64(zlib.crc32(key.encode())).random_raw(-(-shape.numel() // 4)).view("<i2")
+        noise = torch.from_numpy(bits[: shape.numel()]).view(shape) / 2**15  # −1 to 1
+        if len(shape) > 1:
+            state[key] = noise.mul_((6 / shape[1:].numel()) ** 0.5)
+        elif key.endswith(("weight", "running_var")):
+            state[key] = (1 + 0.2 * noise) * (0.1 if _ends_residual_branch(key, shapes) else 1)
+        else:
+            state[key] = 0.1 * noise
+    return state
+
+
+def _ends_residual_branch(key: str, shapes: dict[str, torch.Size]) -> bool:
+    match = re.fullmatch(r"(.+\.bn)(\d)\.weight", key)
+    return match is not None and f"{match[1]}{int(match[2]) + 1}.weight" not in shapes
+
+
+def _shapes(body: nn.Module) -> dict[str, torch.Size]:
+    return {key: value.shape for key, value in body.state_dict().items() if value.is_floating_point()}
+
+
+def _from_hub(repository: str) -> Path:
+    import huggingface_hub
+
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(repository, HUB_FILE)
+        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, HUB_FILE))
+    except Exception as error:
+        raise FramesiftError(f"Can't download {repository} from Hugging Face ({type(error).__name__}).") from error
+
+
+def _read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        return {key.removeprefix("module."): value for key, value in saved.get("state_dict", saved).items()}
+    except Exception as error:
+        raise FramesiftError(
+            f"{path} is not a file of weights. It must be a .safetensors file, "
+            "or a state dict saved by torch.save that holds only tensors and plain values."
+        ) from error
+
+
+def _fitted(state: dict[str, Any], body: nn.Module, complaint: str) -> dict[str, Tensor]:
+    shapes = _shapes(body)
+    for key, shape in shapes.items():
+        if getattr(state.get(key), "shape", None) != shape:
+            raise FramesiftError(f"{complaint}: it has no {key} of shape {tuple(shape)}.")
+    # A deeper network's checkpoint holds every key of a shallower one. Only a head may be left over.
+    parts = {key.partition(".")[0] for key in shapes}
+    for key in state.keys() - body.state_dict().keys():
+        if key.partition(".")[0] in parts:
+            raise FramesiftError(f"{complaint}: that network has no place for {key}.")
+    return {key: state[key].float() for key in shapes}

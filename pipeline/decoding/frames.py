@@ -1,0 +1,123 @@
+"""Opens a file as a video and yields its frames, or says why it is no good."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, cast
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+
+from framesift.pipeline.decoding.truncation import is_cut
+from framesift.schemas.errors import BadVideoError
+
+MAX_PIXELS = 8192 * 8192  # twice an 8K picture
+MAX_FRAMES = 2_000_000  # 18 hours at 30 frames a second
+
+# Self-contained formats only. Playlists and the like would make FFmpeg open other files and URLs.
+CONTAINERS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,live_flv,asf,ogg,mxf,gxf,nut,rm,dv,wtv,swf,nsv,nuv,dhav,ivf,yuv4mpegpipe,"
+    "gif,gif_pipe,apng,flic,bink,smk,cine,ser,mpjpeg,mjpeg,jpeg_pipe,h261,h263,h264,hevc,vvc,av1,obu,m4v,mpegvideo,"
+    "vc1,dirac,dnxhd,cavsvideo,apv,mp3,aac,wav,flac"  # sound formats, so that the reason can say "no video stream"
+)
+NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
+CUT = "the file is cut short; copy or download it again"
+DAMAGED = "the video is damaged or cut short near frame {}; get it again, or re-encode it to keep what is left"
+TOO_LONG = f"it has more than {MAX_FRAMES:,} frames; split it into parts"
+
+
+@contextmanager
+def open_video(path: str) -> Iterator[av.VideoStream]:
+    """Errors that the file's bytes cause become BadVideoError. A failed read or a lack of memory stays what it is."""
+    with open(path, "rb") as file, _open_container(file) as container:
+        footage = [stream for stream in container.streams.video if not stream.disposition & NOT_FOOTAGE]
+        if not footage:
+            raise BadVideoError("the file has no video stream")
+        stream = footage[0]
+        if stream.codec_context is None:
+            raise BadVideoError("FFmpeg has no decoder for its codec; convert it to H.264")
+        check_size(stream.codec_context.width, stream.codec_context.height)
+        size = os.fstat(file.fileno()).st_size
+        if is_cut(file, container.format.name) or _is_indexed_past(stream, size):
+            raise BadVideoError(CUT)
+        # Threads would hide decoding errors, and every core has its own video anyway.
+        stream.codec_context.thread_count = 1
+        stream.codec_context.options = {"max_pixels": str(2 * MAX_PIXELS)}
+        try:
+            yield stream
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            raise BadVideoError(f"FFmpeg can't decode it ({error.strerror}); get it again, or convert it") from error
+
+
+def checked_frames(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+    """Every frame from here on, in display order. Raises rather than skip a frame or pass on a patched-up one."""
+    count, is_last_packet_short = 0, False
+    for packet in cast(InputContainer, stream.container).demux(stream):
+        if packet.size:
+            # Only the last one tells: joined transport streams are whole, yet flag the packets at each seam.
+            is_last_packet_short = packet.is_corrupt
+        elif packet.dts is not None:
+            continue  # repeats the previous frame; the decoder would take it for the end
+        try:
+            frames = stream.decode(packet)
+        except (av.InvalidDataError, av.error.PermissionError, av.error.ArgumentError) as error:
+            if count:
+                raise BadVideoError(CUT if is_last_packet_short else DAMAGED.format(count)) from error
+            continue  # a capture may begin between key frames
+        for frame in frames:
+            if frame.is_corrupt:
+                raise BadVideoError(DAMAGED.format(count))
+            if (count := count + 1) > MAX_FRAMES:
+                raise BadVideoError(TOO_LONG)
+            yield frame
+    if is_last_packet_short:
+        raise BadVideoError(CUT)
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise BadVideoError(f"its pictures are {width}×{height}, above the limit of 8192×8192; scale it down")
+
+
+def check_length(stream: av.VideoStream, path: str) -> None:
+    """Refuses an endless video without decoding it. A header may overstate, so its packets are counted."""
+    seconds = (cast(InputContainer, stream.container).duration or 0) / av.time_base
+    if max(stream.frames, seconds * (stream.average_rate or 0)) > MAX_FRAMES:
+        with open_video(path) as again:
+            for count, _ in enumerate(cast(InputContainer, again.container).demux(again)):
+                if count > MAX_FRAMES:
+                    raise BadVideoError(TOO_LONG)
+
+
+def _open_container(file: BinaryIO) -> InputContainer:
+    start = os.pread(file.fileno(), 512, 0)
+    if not start:
+        raise BadVideoError("the file is empty; copy or download it again")
+    options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"}
+    try:
+        return av.open(file, "r", container_options=options, metadata_errors="replace")
+    except av.FFmpegError as error:
+        if isinstance(error, MemoryError):
+            raise
+        raise BadVideoError(_why_it_does_not_open(start)) from error
+
+
+def _why_it_does_not_open(start: bytes) -> str:
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not the video; run `git lfs pull`"
+    if b"<html" in start.lower() or b"<!doctype" in start.lower():
+        return "it is a web page, not a video; download it again"
+    if start.startswith((b"ffconcat", b"#EXTM3U")):
+        return "it is a playlist, not a video; name the videos themselves"
+    if start[4:8] == b"ftyp":
+        return "the MP4 has no usable index, so it is cut short or was never finished; copy or download it again"
+    return "it is not a video in a known format, or its start is damaged"
+
+
+def _is_indexed_past(stream: av.VideoStream, size: int) -> bool:
+    entries = stream.index_entries
+    is_mp4 = stream.container.format.name.startswith("mov")
+    return is_mp4 and len(entries) > 0 and (last := entries[len(entries) - 1]).pos + last.size > size

@@ -1,0 +1,82 @@
+"""From a decoded frame to the pixels that saliency and the networks look at."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from framesift.pipeline.decoding.frames import check_size
+
+LUMA_ROWS = 64
+# Formats whose first plane is 8-bit luma, which can be read with no conversion.
+PLAIN_LUMA = {"gray", "nv12", "nv21", "yuva420p"} | {
+    f"yuv{full}{chroma}p" for full in ("", "j") for chroma in (410, 411, 420, 422, 440, 444)
+}
+# swscale's bilinear filter antialiases. Without full chroma its output is also 1.5 levels too dark.
+FILTER = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
+
+
+class LumaRows:
+    """Evenly spaced rows of each frame's luma, at the first frame's size. They estimate a difference without bias."""
+
+    def __init__(self, first: av.VideoFrame) -> None:
+        self.width, self.height = first.width, first.height
+        self.format = first.format.name if first.format.name in PLAIN_LUMA else "gray"
+        self.step = max(first.height // LUMA_ROWS, 1)
+        self.reformatter = VideoReformatter()
+
+    def __call__(self, frame: av.VideoFrame) -> np.ndarray:
+        if (frame.width, frame.height, frame.format.name) != (self.width, self.height, self.format):
+            check_size(frame.width, frame.height)
+            frame = self.reformatter.reformat(frame, self.width, self.height, self.format, threads=1)
+        plane = frame.planes[0]
+        if plane.line_size < 0:  # stored bottom up, as in uncompressed AVI
+            return frame.to_ndarray(format="gray")[self.step // 2 :: self.step].copy()
+        lines = np.frombuffer(plane, np.uint8).reshape(self.height, plane.line_size)
+        return lines[self.step // 2 :: self.step, : self.width].copy()
+
+
+def mean_difference(a: np.ndarray, b: np.ndarray) -> float:
+    gaps = np.maximum(a, b)
+    gaps -= np.minimum(a, b)
+    # There are under 128 rows, so a column's sum fits 16 bits, which add up several times faster than 64.
+    return int(np.add.reduce(np.add.reduce(gaps, 0, np.uint16))) / gaps.size
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """How stored pictures differ from what a player shows."""
+
+    is_mirrored: bool
+    quarter_turns: int
+    pixel_aspect: Fraction
+
+    @staticmethod
+    def of(first: av.VideoFrame, stream: av.VideoStream) -> "Orientation":
+        aspect = stream.sample_aspect_ratio or Fraction(1)
+        aspect = aspect if Fraction(1, 8) <= aspect <= 8 else Fraction(1)
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return Orientation(False, 0, aspect)
+        a, b, _, c, d, *_ = np.frombuffer(matrix, np.int32).tolist()  # type: ignore[call-overload]
+        return Orientation(a * d < b * c, round(-math.atan2(b, a) / (math.pi / 2)), aspect)
+
+
+class Resizer:
+    """Upright RGB, converted and resized in one step: to a square, or with no size as its first frame is displayed."""
+
+    def __init__(self, orientation: Orientation, size: int | None) -> None:
+        self.orientation, self.width, self.height = orientation, size, size
+        self.reformatter = VideoReformatter()
+
+    def __call__(self, frame: av.VideoFrame) -> np.ndarray:
+        if self.width is None:
+            self.width, self.height = max(round(frame.width * self.orientation.pixel_aspect), 1), frame.height
+        resized = self.reformatter.reformat(frame, self.width, self.height, "rgb24", interpolation=FILTER, threads=1)
+        picture = resized.to_ndarray()
+        if self.orientation.is_mirrored:
+            picture = picture[::-1]
+        return np.rot90(picture, self.orientation.quarter_turns) if self.orientation.quarter_turns else picture

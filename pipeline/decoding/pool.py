@@ -1,0 +1,143 @@
+"""Decoder processes, so that decoding uses every core and a crash or a hang costs one video.
+
+Ready-made process pools lose every task in flight when one worker dies, and can't say which task did it.
+These are fresh interpreters: they neither fork after CUDA nor import the user's `__main__`.
+"""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from queue import LifoQueue
+
+from framesift.pipeline.decoding.reading import Need, Points, Reading
+from framesift.schemas.errors import BadVideoError, FramesiftError
+from framesift.schemas.recipe import Sampler
+
+STALL_SECONDS = 60.0
+COMMAND = [sys.executable, "-P", "-m", "framesift.pipeline.decoding.worker"]
+ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Makes glibc keep freed frames for the next video, instead of having the kernel zero new pages each time.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
+
+
+class DecoderLost(Exception):
+    """The process crashed or stalled."""
+
+
+class Decoder:
+    """One process, started at its first use and again after it is lost."""
+
+    def __init__(self) -> None:
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def read(self, arguments: tuple[object, ...]) -> Reading:
+        process = self.process = self.process or self._start()
+        try:
+            pickle.dump(arguments, self.channel)
+            self.channel.flush()
+            while (answer := pickle.load(self.channel)) is None:
+                pass
+        except TimeoutError:
+            self.stop()
+            raise DecoderLost(f"stalled for {STALL_SECONDS:.0f} s") from None
+        except (EOFError, OSError, pickle.UnpicklingError):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            self.stop()
+            if process.returncode == -signal.SIGKILL:
+                raise MemoryError("the decoder was killed, most likely for lack of memory") from None
+            cause = signal.strsignal(-process.returncode) if process.returncode < 0 else "an internal error"
+            raise DecoderLost(f"crashed ({cause})") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def kill(self) -> None:
+        if process := self.process:
+            process.kill()
+            process.wait()
+
+    def stop(self) -> None:
+        self.kill()
+        if self.process:
+            self.process = None
+            with suppress(OSError):
+                self.channel.close()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**22)
+                environment = os.environ | ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+                self.process = subprocess.Popen(
+                    [*COMMAND, str(theirs.fileno())],
+                    pass_fds=[theirs.fileno()],
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                )
+            self.channel = ours.makefile("rwb")
+            try:
+                pickle.load(self.channel)
+            except EOFError:  # no video is to blame for this
+                self.stop()
+                raise FramesiftError("A decoder process failed to start; its own message is above.") from None
+            ours.settimeout(STALL_SECONDS)
+        return self.process
+
+
+class DecoderPool:
+    def __init__(self, size: int, budget: int) -> None:
+        self.budget = budget
+        self.decoders = [Decoder() for _ in range(size)]
+        self.idle: LifoQueue[Decoder] = LifoQueue()
+        for decoder in self.decoders:
+            self.idle.put(decoder)
+        self.turn = threading.Lock()
+        self.is_closed = False
+
+    def read(self, path: str, where: Sampler | Points, needs: Mapping[str, Need]) -> tuple[Reading, float]:
+        """`read_video` on the next free decoder, and the seconds that it took there."""
+        with suppress(DecoderLost, MemoryError), self._borrow(1) as (decoder,):
+            start = time.perf_counter()
+            return decoder.read((path, where, needs, self.budget)), time.perf_counter() - start
+        # The others may have taken the memory or the processor, so it gets one more try with all of both.
+        with self._borrow(len(self.decoders)) as decoders:
+            for decoder in decoders:
+                decoder.stop()
+            try:
+                start = time.perf_counter()
+                return decoders[0].read((path, where, needs, 0)), time.perf_counter() - start
+            except DecoderLost as error:
+                raise BadVideoError(f"the decoder {error} on it, twice; re-encode it") from None
+
+    def close(self) -> None:
+        self.is_closed = True
+        for decoder in self.decoders:
+            decoder.kill()  # which wakes any thread that waits on it
+        for decoder in list(self.idle.queue):
+            decoder.stop()
+
+    @contextmanager
+    def _borrow(self, count: int) -> Iterator[list[Decoder]]:
+        with self.turn:
+            decoders = [self.idle.get() for _ in range(count)]
+        try:
+            if self.is_closed:
+                raise FramesiftError("The job has stopped.")
+            yield decoders
+        finally:
+            for decoder in decoders:
+                if self.is_closed:
+                    decoder.stop()
+                self.idle.put(decoder)

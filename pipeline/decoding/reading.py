@@ -1,0 +1,85 @@
+"""One decode of a video for all of a recipe's streams."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from framesift.pipeline.decoding.frames import checked_frames, open_video
+from framesift.pipeline.decoding.pictures import Orientation, Resizer
+from framesift.pipeline.decoding.scanning import Heartbeat, Numbered, frames_from_start, scan_video, scanned_frames
+from framesift.pipeline.sampling import frames_around, sample_points
+from framesift.schemas.recipe import Sampler
+
+FRAME_BUDGET = 700 * 2**20  # a longer video's frames aren't kept; the picked ones are decoded again
+
+
+class Need(NamedTuple):
+    """The pictures wanted at each sample point. With no size, they come as displayed."""
+
+    offsets: tuple[int, ...]
+    size: int | None
+
+
+@dataclass(frozen=True)
+class Points:
+    frames: int
+    duration: float
+    frame_index: np.ndarray
+    timestamp: np.ndarray
+
+
+@dataclass(frozen=True)
+class Reading:
+    points: Points
+    pixels: dict[str, np.ndarray]  # for each need, upright RGB: (sample, frame, y, x, 3)
+    differences: np.ndarray = field(default_factory=lambda: np.zeros(0))  # none when the points were given
+
+
+def read_video(
+    path: str,
+    where: Sampler | Points,
+    needs: Mapping[str, Need],
+    budget: int = FRAME_BUDGET,
+    heartbeat: Heartbeat = lambda: None,
+) -> Reading:
+    """Places sample points, unless they are given, and returns the pictures that are needed at each."""
+    if isinstance(where, Points):
+        with open_video(path) as stream:
+            orientation = Orientation.of(next(checked_frames(stream)), stream)
+        gallery = Gallery(where, needs, orientation)
+        return Reading(where, gallery.fill(frames_from_start(path, gallery.numbers, heartbeat)))
+
+    scan = scan_video(path, budget if needs else 0, heartbeat)
+    differences, times = np.array(scan.differences), scan.times()
+    frame_index = sample_points(differences, where)
+    points = Points(len(times), float(times[-1]) + scan.frame_period, frame_index, times[frame_index])
+    gallery = Gallery(points, needs, scan.orientation)
+    pixels = gallery.fill(scanned_frames(path, scan, gallery.numbers, heartbeat)) if needs else {}
+    return Reading(points, pixels, differences)
+
+
+class Gallery:
+    """Resizes each picked frame once for each need, however many clips it is in."""
+
+    def __init__(self, points: Points, needs: Mapping[str, Need], orientation: Orientation) -> None:
+        self.resizers = {name: Resizer(orientation, need.size) for name, need in needs.items()}
+        self.shapes = {name: (len(points.frame_index), len(need.offsets)) for name, need in needs.items()}
+        self.places: dict[int, dict[str, list[tuple[int, ...]]]] = defaultdict(lambda: defaultdict(list))
+        for name, need in needs.items():
+            for place, number in np.ndenumerate(frames_around(points.frame_index, need.offsets, points.frames)):
+                self.places[int(number)][name].append(place)
+        self.numbers = sorted(self.places)
+
+    def fill(self, frames: Numbered) -> dict[str, np.ndarray]:
+        pixels: dict[str, np.ndarray] = {}
+        for number, frame in frames:
+            for name, places in self.places[number].items():
+                picture = self.resizers[name](frame)
+                if name not in pixels:
+                    pixels[name] = np.empty((*self.shapes[name], *picture.shape), np.uint8)
+                for place in places:
+                    pixels[name][place] = picture
+        return pixels

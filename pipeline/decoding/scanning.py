@@ -1,0 +1,146 @@
+"""The pass over a whole video that measures it, and the ways to get chosen frames afterwards."""
+
+import math
+import zlib
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, groupby
+from typing import cast
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from framesift.pipeline.decoding.frames import check_length, checked_frames, open_video
+from framesift.pipeline.decoding.pictures import LumaRows, Orientation, mean_difference
+from framesift.schemas.errors import BadVideoError
+
+Heartbeat = Callable[[], None]
+Numbered = Iterator[tuple[int, av.VideoFrame]]
+
+FRAME_OVERHEAD = 16_000  # bytes around each kept frame, which is what counts for tiny pictures
+MAX_REORDERING = 16  # frames; H.264's limit
+USUAL_RATE = 25
+
+
+@dataclass
+class Scan:
+    orientation: Orientation
+    luma: LumaRows
+    frame_period: float
+    time_base: float
+    kept: list[av.VideoFrame] | None = field(default_factory=list)  # None once they outgrow the budget
+    differences: array = field(default_factory=lambda: array("d"))
+    stamps: array = field(default_factory=lambda: array("d"))  # NaN where a frame has none
+    key_frames: array = field(default_factory=lambda: array("q"))
+    # When frames aren't kept, a checksum of each lets the second pass prove that it found the same ones.
+    signatures: array = field(default_factory=lambda: array("L"))
+
+    def times(self) -> np.ndarray:
+        """Each frame's seconds from the first, never decreasing."""
+        stamps = np.array(self.stamps) * self.time_base
+        order = np.argsort(stamps, kind="stable")
+        if np.abs(order - np.arange(len(order))).max() <= MAX_REORDERING:
+            stamps = stamps[order]  # AVI stamps frames in decoding order
+        steps = np.diff(stamps)
+        if (steps >= 0).all():
+            return np.nan_to_num(stamps - stamps[0])
+        # Stamps are missing, or start again where recordings were joined.
+        return np.concatenate([[0], np.where(steps >= 0, steps, self.frame_period).cumsum()])
+
+
+def scan_video(path: str, budget: int, heartbeat: Heartbeat) -> Scan:
+    """Decodes every frame, and keeps them all if they fit in `budget` bytes."""
+    with open_video(path) as stream:
+        check_length(stream, path)
+        frames = checked_frames(stream)
+        first = next(frames, None)
+        if first is None:
+            raise BadVideoError("no frame of it can be decoded; get it again, or convert it")
+        period = 1 / float(stream.guessed_rate or USUAL_RATE)
+        scan = Scan(Orientation.of(first, stream), LumaRows(first), period, float(stream.time_base or 0))
+        previous, width, frame_bytes = None, 0, 0
+        for number, frame in enumerate(chain([first], frames)):
+            heartbeat()
+            rows = scan.luma(frame)
+            if previous is not None:
+                scan.differences.append(mean_difference(previous, rows))
+            previous = rows
+            scan.stamps.append(math.nan if frame.pts is None else frame.pts)
+            if frame.key_frame:
+                scan.key_frames.append(number)
+            if scan.kept is None:
+                scan.signatures.append(zlib.crc32(rows.data))
+                continue
+            if frame.width != width:
+                width, frame_bytes = frame.width, FRAME_OVERHEAD + sum(plane.buffer_size for plane in frame.planes)
+            scan.kept.append(frame)
+            if (budget := budget - frame_bytes) < 0:
+                scan.signatures.extend(zlib.crc32(scan.luma(kept).data) for kept in scan.kept)
+                scan.kept = None
+        return scan
+
+
+def scanned_frames(path: str, scan: Scan, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
+    """The frames with these ascending numbers, by the cheapest way that gives the same pixels."""
+    if scan.kept is not None:
+        yield from ((number, scan.kept[number]) for number in numbers)
+        return
+    found = 0
+    with suppress(BadVideoError):  # the scan showed that the video is good, so it is the seek that failed
+        for numbered in _by_seeking(path, scan, numbers, heartbeat):
+            yield numbered
+            found += 1
+    if found < len(numbers):
+        yield from frames_from_start(path, numbers[found:], heartbeat)
+
+
+def frames_from_start(path: str, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
+    wanted = set(numbers)
+    with open_video(path) as stream:
+        for number, frame in enumerate(checked_frames(stream)):
+            heartbeat()
+            if number in wanted:
+                yield number, frame
+            if number == numbers[-1]:
+                return
+    raise BadVideoError("it gives fewer frames when decoded again; re-encode it")
+
+
+def _by_seeking(path: str, scan: Scan, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
+    """Stops early at the first sign that seeking doesn't work in this file."""
+    if not scan.key_frames or scan.key_frames[0] > numbers[0] or math.isnan(sum(scan.stamps)):
+        return
+    with open_video(path) as stream:
+        frames: Numbered = iter(())
+        position = -1
+        for key, group in groupby(numbers, lambda number: bisect_right(scan.key_frames, number) - 1):
+            if position < 0 or scan.key_frames[key] > position + 1:
+                frames = _from_key_frame(stream, scan, key)
+            for number in group:
+                frame = None
+                while position != number:
+                    heartbeat()
+                    position, frame = next(frames, (-1, None))
+                    if frame is None or frame.pts != scan.stamps[position]:
+                        return
+                if frame is None or zlib.crc32(scan.luma(frame).data) != scan.signatures[number]:
+                    return
+                yield number, frame
+
+
+def _from_key_frame(stream: av.VideoStream, scan: Scan, key: int) -> Numbered:
+    """Frames from the key-th key frame on. Some containers land late, so earlier targets are tried too."""
+    number = scan.key_frames[key]
+    for target in (number, max(number - MAX_REORDERING, 0), scan.key_frames[max(key - 2, 0)]):
+        cast(InputContainer, stream.container).seek(int(scan.stamps[target]), stream=stream)
+        frames = checked_frames(stream)
+        for frame in frames:
+            if frame.pts == scan.stamps[number] and frame.key_frame:
+                yield from enumerate(chain([frame], frames), number)
+                return
+            if frame.pts is None or (frame.key_frame and frame.pts > scan.stamps[number]):
+                break

@@ -1,0 +1,52 @@
+"""A decoder process: answers pickled calls of `read_video` on a socket, until the socket closes."""
+
+import pickle
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+
+from framesift.pipeline.decoding.reading import read_video
+from framesift.schemas.errors import BadVideoError
+
+HEARTBEAT_SECONDS = 0.5
+
+
+def serve(connection: socket.socket) -> None:
+    channel = connection.makefile("rwb")
+    last_sent = 0.0
+
+    def send(message: object) -> None:
+        nonlocal last_sent
+        pickle.dump(message, channel, protocol=5)  # which writes arrays straight from their memory
+        channel.flush()
+        last_sent = time.monotonic()
+
+    def heartbeat() -> None:
+        # Shows that we aren't stuck. It also fails, and so ends us, when the job was killed.
+        if time.monotonic() - last_sent > HEARTBEAT_SECONDS:
+            send(None)
+
+    send("ready")
+    while True:
+        arguments = pickle.load(channel)
+        last_sent = time.monotonic()
+        try:
+            send(read_video(*arguments, heartbeat=heartbeat))
+        except BadVideoError as error:
+            send(error)
+        except MemoryError:
+            send(MemoryError("the decoder ran out of memory"))
+        except OSError as error:
+            send(OSError(error.errno, error.strerror))
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the job decides what Ctrl-C does
+    with suppress(EOFError, ConnectionError):
+        serve(socket.socket(fileno=int(sys.argv[1])))
+
+
+if __name__ == "__main__":
+    main()

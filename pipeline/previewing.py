@@ -1,0 +1,42 @@
+"""`sample_video`: where one video's sample points fall, with no networks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from framesift.pipeline.decoding.pool import DecoderPool
+from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need
+from framesift.pipeline.sampling import smooth
+from framesift.pipeline.sources import fetched, storable
+from framesift.schemas.errors import BadVideoError, FramesiftError
+from framesift.schemas.recipe import Sampler
+from framesift.schemas.storage import Location, absolute
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    frames: int
+    frame_index: np.ndarray
+    timestamp: np.ndarray
+    differences: np.ndarray  # between frames j and j + 1, in levels of luma
+    saliency: np.ndarray  # the same, smoothed
+    pictures: list[np.ndarray]  # the picked frames, upright RGB
+
+
+def sample_video(video: Location, sampler: Sampler | None = None, *, pictures: bool = True) -> Sampling:
+    """Raises `BadVideoError` for a file that `extract` would reject."""
+    sampler, url = sampler or Sampler(), absolute(video)
+    decoder = DecoderPool(1, FRAME_BUDGET)
+    try:
+        with fetched(url) as (path, _):
+            reading, _ = decoder.read(path, sampler, {"picked": Need((0,), None)} if pictures else {})
+    except BadVideoError as error:
+        raise BadVideoError(f"Can't use {storable(url)}: {error}.") from None
+    except FileNotFoundError:
+        raise FramesiftError(f"{storable(url)} does not exist.") from None
+    finally:
+        decoder.close()
+    points, differences = reading.points, reading.differences
+    picked = list(reading.pixels["picked"][:, 0]) if pictures else []
+    saliency = smooth(differences, sampler.window)
+    return Sampling(points.frames, points.frame_index, points.timestamp, differences, saliency, picked)

@@ -1,0 +1,29 @@
+"""Where a video's sample points go (section 3.2 of the MSTR paper)."""
+
+import numpy as np
+
+from framesift.schemas.recipe import Sampler
+
+
+def smooth(differences: np.ndarray, window: int) -> np.ndarray:
+    """Equation 2: a sine-weighted mean over 2·window + 1 neighbours, with the end values as padding."""
+    if not len(differences):
+        return np.zeros(0)
+    weights = np.sin(np.arange(2 * window + 1) * np.pi / (2 * window))
+    return np.convolve(np.pad(differences, window, "edge"), weights / weights.sum(), "valid")
+
+
+def sample_points(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
+    """Frame numbers that split the total saliency evenly. `differences[j]` compares frames j and j + 1."""
+    halves = 2 * np.arange(sampler.samples) + 1
+    if sampler.kind == "uniform" or not differences.any():
+        return (halves * (len(differences) + 1) // (2 * sampler.samples)).astype(np.int32)
+    running = smooth(differences, sampler.window).cumsum()
+    # Steady motion reaches a threshold exactly; the slack keeps rounding from deciding such ties.
+    thresholds = halves / (2 * sampler.samples) * running[-1] * (1 - 1e-10)
+    return np.searchsorted(running, thresholds).astype(np.int32)
+
+
+def frames_around(points: np.ndarray, offsets: tuple[int, ...], frames: int) -> np.ndarray:
+    """(sample, offset) frame numbers, repeating the end frame where the video runs out."""
+    return (points[:, None] + np.array(offsets)).clip(0, frames - 1)
