@@ -50,6 +50,7 @@ setup(
             "hypothesis>=6.100",
             "moto[server]>=5.1",
             "mypy>=1.13",
+            "psutil>=6",
             "pytest>=8",
             "ruff>=0.8",
             "tensorstore>=0.1.70",

@@ -8,6 +8,7 @@ import typer
 
 from framesift.cli import qa, stores, videos
 from framesift.cli.console import messages, printable
+from framesift.cli.demo import demo
 from framesift.schemas.errors import FramesiftError, UsageError
 
 app = typer.Typer(
@@ -21,6 +22,7 @@ app = typer.Typer(
 app.add_typer(videos.app)
 app.add_typer(stores.app)
 app.add_typer(qa.app)
+app.command()(demo)
 
 
 def main() -> None:

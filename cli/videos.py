@@ -101,7 +101,7 @@ def print_report(report: "Report") -> None:
     if len(report.rejected) > REJECTS_SHOWN:
         messages.print(f"and {len(report.rejected) - REJECTS_SHOWN} more, which `framesift info --json` lists")
     if report.skipped:
-        messages.print(printable(f"Not videos: {describe_skipped(report.skipped)}"))
+        messages.print(printable(f"Of the files, {describe_skipped(report.skipped)}"))
     if report.stage_seconds:
         stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in report.stage_seconds.items())
         messages.print(f"Time, summed over workers: {stages}")

@@ -8,6 +8,7 @@ import stat
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from framesift.pipeline.path_lists import LIST_SUFFIXES, read_path_list
 from framesift.pipeline.sources import SourceFile, describe, describe_all, from_details, from_stat, storable
@@ -49,7 +50,7 @@ def find_videos(inputs: Iterable[Location], root: Location | None = None) -> Col
 
 def describe_skipped(skipped: Counter[str]) -> str:
     kinds = ", ".join(f"{count} {kind}" for kind, count in skipped.most_common(5))
-    return f"skipped {skipped.total()} other files: {kinds}"
+    return f"skipped {skipped.total()} that {'is not a video' if skipped.total() == 1 else 'are not videos'}: {kinds}"
 
 
 class Search:
@@ -157,13 +158,11 @@ class Search:
             self.found[path] = from_stat(path, status)
 
     def _skips(self, relative: str) -> bool:
-        is_hidden = relative.startswith(".") or "/." in relative
-        if not is_hidden and _suffix(relative) in VIDEO_SUFFIXES:
+        is_hidden, suffix = relative.startswith(".") or "/." in relative, _suffix(relative)
+        if not is_hidden and suffix in VIDEO_SUFFIXES:
             return False
-        suffix = _suffix(relative)
-        self.collection.skipped[
-            "hidden" if is_hidden else f".{storable(suffix)}" if suffix else "with no extension"
-        ] += 1
+        kind = "hidden" if is_hidden else f".{storable(suffix)}" if suffix else "with no extension"
+        self.collection.skipped[kind] += 1
         return True
 
 
@@ -199,5 +198,5 @@ def _parent(url: str) -> str:
 
 
 def _common_parent(folders: set[str]) -> str:
-    parts = os.path.commonprefix([redact(folder).split("/") for folder in folders])
-    return "/".join(parts)
+    levels = zip(*(redact(folder).split("/") for folder in folders), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))

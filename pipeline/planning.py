@@ -57,10 +57,8 @@ def make_plan(collection: Collection, index: Index, retry_rejected: bool = False
                 if (old.source, old.version) != (source, file.version):
                     plan.moved.append(replace(old, source=source, version=file.version, job=plan.job))
                 continue
-        elif (owner := old if old and old.status != "rejected" else pending.get(video_id)) and owner.source != source:
-            # Planned work has no content yet, so it holds its id only while its own file is still there.
-            if owner is old or (exists(owner.source) and content_hash(owner.source) != content_hash(file.url)):
-                conflicts.append(f"{video_id} is from {owner.source}, not {source}")
+        elif owner := _other_owner(file, old, pending.get(video_id)):
+            conflicts.append(f"{video_id} is from {owner.source}, not {source}")
         replaces = old is not None and old.status == "stored"
         plan.todo.append(Record(video_id, "pending", source, file.size, file.version, plan.job, replaces=replaces))
         if source != file.url:
@@ -99,6 +97,18 @@ def read_tasks(store: Folder, job: int, private_urls: Mapping[str, str]) -> Iter
             videos = list(group)
             urls = {video.id: private_urls[video.id] for video in videos if video.id in private_urls}
             yield Task(job, shard, videos, urls)
+
+
+def _other_owner(file: SourceFile, old: Record | None, planned: Record | None) -> Record | None:
+    """The other file that holds the id, if there is one. The store's content is known to differ from this file's."""
+    source = storable(file.url)
+    if old and old.status != "rejected":
+        # A plan for this very file means that replacing was already agreed, and then interrupted.
+        return None if source in (old.source, planned and planned.source) else old
+    # Planned work has no content yet, so it holds its id only while its own file is still there.
+    if planned and planned.source != source and exists(planned.source):
+        return None if content_hash(planned.source) == content_hash(file.url) else planned
+    return None
 
 
 def _in_tasks(videos: Sequence[Record], shard_size: int) -> Iterator[list[Record]]:

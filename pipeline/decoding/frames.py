@@ -1,7 +1,7 @@
 """Opens a file as a video and yields its frames, or says why it is no good."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
 
@@ -11,6 +11,8 @@ from av.stream import Disposition
 
 from framesift.pipeline.decoding.truncation import is_cut
 from framesift.schemas.errors import BadVideoError
+
+Heartbeat = Callable[[], None]
 
 MAX_PIXELS = 8192 * 8192  # twice an 8K picture
 MAX_FRAMES = 2_000_000  # 18 hours at 30 frames a second
@@ -30,7 +32,7 @@ TOO_LONG = f"it has more than {MAX_FRAMES:,} frames; split it into parts"
 @contextmanager
 def open_video(path: str) -> Iterator[av.VideoStream]:
     """Errors that the file's bytes cause become BadVideoError. A failed read or a lack of memory stays what it is."""
-    with open(path, "rb") as file, _open_container(file) as container:
+    with open(path, "rb") as file, _open_container(path, file.read(512)) as container:
         footage = [stream for stream in container.streams.video if not stream.disposition & NOT_FOOTAGE]
         if not footage:
             raise BadVideoError("the file has no video stream")
@@ -38,8 +40,7 @@ def open_video(path: str) -> Iterator[av.VideoStream]:
         if stream.codec_context is None:
             raise BadVideoError("FFmpeg has no decoder for its codec; convert it to H.264")
         check_size(stream.codec_context.width, stream.codec_context.height)
-        size = os.fstat(file.fileno()).st_size
-        if is_cut(file, container.format.name) or _is_indexed_past(stream, size):
+        if is_cut(file, container.format.name) or _lacks_last_sample(stream, file):
             raise BadVideoError(CUT)
         # Threads would hide decoding errors, and every core has its own video anyway.
         stream.codec_context.thread_count = 1
@@ -52,10 +53,14 @@ def open_video(path: str) -> Iterator[av.VideoStream]:
             raise BadVideoError(f"FFmpeg can't decode it ({error.strerror}); get it again, or convert it") from error
 
 
-def checked_frames(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+def packets_of(stream: av.VideoStream) -> Iterator[av.Packet]:
+    return cast(InputContainer, stream.container).demux(stream)
+
+
+def checked_frames(stream: av.VideoStream, packets: Iterable[av.Packet] | None = None) -> Iterator[av.VideoFrame]:
     """Every frame from here on, in display order. Raises rather than skip a frame or pass on a patched-up one."""
     count, is_last_packet_short = 0, False
-    for packet in cast(InputContainer, stream.container).demux(stream):
+    for packet in packets or packets_of(stream):
         if packet.size:
             # Only the last one tells: joined transport streams are whole, yet flag the packets at each seam.
             is_last_packet_short = packet.is_corrupt
@@ -82,23 +87,23 @@ def check_size(width: int, height: int) -> None:
         raise BadVideoError(f"its pictures are {width}×{height}, above the limit of 8192×8192; scale it down")
 
 
-def check_length(stream: av.VideoStream, path: str) -> None:
+def check_length(stream: av.VideoStream, path: str, heartbeat: Heartbeat) -> None:
     """Refuses an endless video without decoding it. A header may overstate, so its packets are counted."""
     seconds = (cast(InputContainer, stream.container).duration or 0) / av.time_base
     if max(stream.frames, seconds * (stream.average_rate or 0)) > MAX_FRAMES:
         with open_video(path) as again:
-            for count, _ in enumerate(cast(InputContainer, again.container).demux(again)):
+            for count, _ in enumerate(packets_of(again)):
+                heartbeat()
                 if count > MAX_FRAMES:
                     raise BadVideoError(TOO_LONG)
 
 
-def _open_container(file: BinaryIO) -> InputContainer:
-    start = os.pread(file.fileno(), 512, 0)
+def _open_container(path: str, start: bytes) -> InputContainer:
     if not start:
         raise BadVideoError("the file is empty; copy or download it again")
-    options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"}
+    options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file"}
     try:
-        return av.open(file, "r", container_options=options, metadata_errors="replace")
+        return av.open(f"file:{path}", "r", container_options=options, metadata_errors="replace")
     except av.FFmpegError as error:
         if isinstance(error, MemoryError):
             raise
@@ -117,7 +122,11 @@ def _why_it_does_not_open(start: bytes) -> str:
     return "it is not a video in a known format, or its start is damaged"
 
 
-def _is_indexed_past(stream: av.VideoStream, size: int) -> bool:
+def _lacks_last_sample(stream: av.VideoStream, file: BinaryIO) -> bool:
+    """Whether an MP4's index points past the end, or into space that a download reserved and never filled."""
     entries = stream.index_entries
-    is_mp4 = stream.container.format.name.startswith("mov")
-    return is_mp4 and len(entries) > 0 and (last := entries[len(entries) - 1]).pos + last.size > size
+    if not stream.container.format.name.startswith("mov") or not len(entries):
+        return False
+    last = entries[len(entries) - 1]
+    sample = os.pread(file.fileno(), last.size, last.pos)
+    return len(sample) < last.size or (stream.codec_context.codec.lossy and last.size > 0 and not sample.strip(b"\0"))

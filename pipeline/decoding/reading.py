@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framesift.pipeline.decoding.frames import checked_frames, open_video
+from framesift.pipeline.decoding.frames import Heartbeat, checked_frames, open_video
 from framesift.pipeline.decoding.pictures import Orientation, Resizer
-from framesift.pipeline.decoding.scanning import Heartbeat, Numbered, frames_from_start, scan_video, scanned_frames
+from framesift.pipeline.decoding.scanning import Numbered, frames_from_start, scan_video, scanned_frames
 from framesift.pipeline.sampling import frames_around, sample_points
 from framesift.schemas.recipe import Sampler
 

@@ -4,21 +4,21 @@ import math
 import zlib
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import chain, dropwhile, groupby
 from typing import cast
 
 import av
 import numpy as np
 from av.container import InputContainer
 
-from framesift.pipeline.decoding.frames import check_length, checked_frames, open_video
+from framesift.pipeline.decoding.frames import Heartbeat, check_length, checked_frames, open_video, packets_of
+from framesift.pipeline.decoding.hevc import check_last_frame
 from framesift.pipeline.decoding.pictures import LumaRows, Orientation, mean_difference
 from framesift.schemas.errors import BadVideoError
 
-Heartbeat = Callable[[], None]
 Numbered = Iterator[tuple[int, av.VideoFrame]]
 
 FRAME_OVERHEAD = 16_000  # bytes around each kept frame, which is what counts for tiny pictures
@@ -55,7 +55,7 @@ class Scan:
 def scan_video(path: str, budget: int, heartbeat: Heartbeat) -> Scan:
     """Decodes every frame, and keeps them all if they fit in `budget` bytes."""
     with open_video(path) as stream:
-        check_length(stream, path)
+        check_length(stream, path, heartbeat)
         frames = checked_frames(stream)
         first = next(frames, None)
         if first is None:
@@ -81,6 +81,7 @@ def scan_video(path: str, budget: int, heartbeat: Heartbeat) -> Scan:
             if (budget := budget - frame_bytes) < 0:
                 scan.signatures.extend(zlib.crc32(scan.luma(kept).data) for kept in scan.kept)
                 scan.kept = None
+        check_last_frame(stream, path, heartbeat)
         return scan
 
 
@@ -136,8 +137,9 @@ def _from_key_frame(stream: av.VideoStream, scan: Scan, key: int) -> Numbered:
     """Frames from the key-th key frame on. Some containers land late, so earlier targets are tried too."""
     number = scan.key_frames[key]
     for target in (number, max(number - MAX_REORDERING, 0), scan.key_frames[max(key - 2, 0)]):
-        cast(InputContainer, stream.container).seek(int(scan.stamps[target]), stream=stream)
-        frames = checked_frames(stream)
+        if number:
+            cast(InputContainer, stream.container).seek(int(scan.stamps[target]), stream=stream)
+        frames = checked_frames(stream, dropwhile(lambda packet: not packet.is_keyframe, packets_of(stream)))
         for frame in frames:
             if frame.pts == scan.stamps[number] and frame.key_frame:
                 yield from enumerate(chain([frame], frames), number)

@@ -47,10 +47,10 @@ def _mp4(data: Bytes) -> bool:
 
 
 def _matroska(data: Bytes) -> bool:
-    position, end, is_finished = 0, len(data), False
+    position, end = 0, len(data)
     while position < end:
         if data[position] == 0:  # a download's reserved space, never filled
-            return is_finished
+            return True
         size_at = position + 9 - data[position].bit_length()
         width = 9 - data[size_at].bit_length()
         all_ones, body = 2 ** (7 * width) - 1, size_at + width
@@ -60,14 +60,14 @@ def _matroska(data: Bytes) -> bool:
         elif body + size > len(data):
             return True
         elif data[position:size_at] == MATROSKA_SEGMENT:
-            position, end, is_finished = body, body + size, True
+            position, end = body, body + size
         else:
             position = body + size
     return position > len(data)
 
 
 def _avi(data: Bytes) -> bool:
-    position, previous = 0, b""
+    position, previous, end = 0, b"", 0
     while len(data) - position >= 8:
         kind, size = struct.unpack_from("<4sI", data, position)
         if kind in (b"RIFF", b"LIST") and size in (0, 2**32 - 1):  # written to a pipe: go by the chunks inside
@@ -75,9 +75,9 @@ def _avi(data: Bytes) -> bool:
         elif kind == b"RIFF":
             if position + size > len(data):  # not + 8, since some writers count this header in
                 return True
-            position += 12
+            position, end = position + 12, position + size
         elif not kind.replace(b" ", b"").isalnum():
-            return previous == b"movi" and len(data) - position > 2048 and not any(data[-2048:])
+            return previous == b"movi" and position + 16 < end and kind == bytes(4)  # zeros where the index should be
         elif position + 8 + size > len(data):
             return previous != b"idx1"
         else:

@@ -1,0 +1,97 @@
+"""What the benchmarks share: inputs, running a command under watch, and the table."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from itertools import cycle, islice
+from pathlib import Path
+
+import psutil
+
+FRAMESIFT = [sys.executable, "-c", "from framesift.cli.main import main; main()"]
+SEEDED = ["--appearance-weights", "random", "--motion-weights", "random"]
+
+
+@dataclass
+class Measured:
+    seconds: float
+    peak_gb: float  # of the process and all its children, with shared pages counted once
+    output: str
+    messages: str
+
+    @property
+    def last_number(self):
+        return float(self.output.split()[-1])
+
+    @property
+    def rate(self):
+        """What `framesift extract` reports: videos a second from when the networks are loaded to the last commit."""
+        return float(re.search(r"\(([\d.e+]+) videos/s", self.output)[1])
+
+
+def run(*command):
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:
+        start, peak = time.perf_counter(), 0
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=messages)
+        pause = 0.1
+        while True:
+            try:
+                status = process.wait(pause)
+                break
+            except subprocess.TimeoutExpired:
+                peak, pause = max(peak, _memory(psutil.Process(process.pid))), min(2 * pause, 2)
+        seconds = time.perf_counter() - start
+        output.seek(0), messages.seek(0)
+        measured = Measured(seconds, peak / 1e9, output.read(), messages.read())
+    if status:
+        sys.exit(f"{command} failed with status {status}:\n{measured.messages}")
+    return measured
+
+
+def _memory(process):
+    total = 0
+    for member in [process, *process.children(recursive=True)]:
+        try:
+            memory = member.memory_info()
+        except psutil.Error:
+            continue
+        total += memory.rss - (getattr(memory, "shared", 0) if member is not process else 0)
+    return total
+
+
+def find_clips(place):
+    """The files of a folder, or those that a list names in the folder `msvd` beside it."""
+    if place.is_dir():
+        return sorted(path for path in place.iterdir() if path.suffix in (".avi", ".mp4", ".gif", ".mkv", ".webm"))
+    return [place.parent / "msvd" / name for name in place.read_text().split()]
+
+
+def linked(clips, count, folder):
+    """A folder of `count` links that go round the clips."""
+    folder.mkdir(parents=True)
+    for number, clip in enumerate(islice(cycle(clips), count)):
+        (folder / f"{number:07d}{clip.suffix}").symlink_to(clip.resolve())
+    return folder
+
+
+def hardware():
+    import torch
+
+    from framesift.models.devices import has_fast_bfloat16
+
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    bfloat16 = "with" if has_fast_bfloat16(torch.device("cpu")) else "without"
+    gpu = f"{torch.cuda.get_device_name()}, " if torch.cuda.is_available() else ""
+    cores = len(os.sched_getaffinity(0))
+    return f"{gpu}{cores} cores of {name[1] if name else platform.machine()} {bfloat16} bf16, torch {torch.__version__}"
+
+
+def print_table(header, rows):
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
