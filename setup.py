@@ -21,7 +21,7 @@ setup(
     python_requires=">=3.11",
     packages=PACKAGES,
     package_dir=FOLDERS,
-    package_data=dict.fromkeys(FOLDERS, ["py.typed"]),
+    package_data={package: ["py.typed"] for package in FOLDERS},
     entry_points={"console_scripts": ["framesift = framesift.cli.main:main"]},
     install_requires=[
         "apache-beam>=2.79,<3",

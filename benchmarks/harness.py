@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-FRAMESIFT = [sys.executable, "-c", "from framesift.cli.main import main; main()"]
+FRAMESIFT = [sys.executable, "-m", "framesift.cli"]
 SEEDED = ["--appearance-weights", "random", "--motion-weights", "random"]
 
 

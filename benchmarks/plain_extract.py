@@ -52,13 +52,12 @@ def main():
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--autocast", action="store_true")
     options = parser.parse_args()
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    has_gpu = torch.cuda.is_available()
+    device = "cuda" if has_gpu else "cpu"
     resnet, resnext = (load_body(name, stream).to(device) for name, stream in RECIPE.streams.items())
     mean = torch.tensor([114.7748, 107.7354, 99.475], device=device).view(3, 1, 1, 1)
     dataset = Clips(sorted(options.videos.iterdir()))
-    loader = torch.utils.data.DataLoader(
-        dataset, options.batch, num_workers=options.workers, pin_memory=device != "cpu"
-    )
+    loader = torch.utils.data.DataLoader(dataset, options.batch, num_workers=options.workers, pin_memory=has_gpu)
     options.out.mkdir(parents=True, exist_ok=True)
 
     start = time.perf_counter()

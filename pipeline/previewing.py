@@ -37,6 +37,6 @@ def sample_video(video: Location, sampler: Sampler | None = None, *, pictures: b
     finally:
         decoder.close()
     points, differences = reading.points, reading.differences
-    picked = list(reading.pixels["picked"][:, 0]) if pictures else []
+    picked = list(reading.pixels["picked"][:, 0].transpose(0, 2, 3, 1).copy()) if pictures else []
     saliency = smooth(differences, sampler.window)
     return Sampling(points.frames, points.frame_index, points.timestamp, differences, saliency, picked)

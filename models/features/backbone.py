@@ -21,7 +21,7 @@ class Checkpoint:
 class Backbone:
     """`prepare` and `pool` run in float32; the body between them holds the weights and is tuned for speed."""
 
-    prepare: Callable[[Tensor], Tensor]  # RGB, 0 to 255, (sample, frame, y, x, 3) → the body's input
+    prepare: Callable[[Tensor], Tensor]  # RGB, 0 to 255, (sample, frame, 3, y, x) → the body's input
     build_body: Callable[[], nn.Module]
     pool: Callable[[Tensor, int | None], Tensor]  # the body's output and the grid → (sample, *shape)
     checkpoint: Checkpoint
@@ -32,6 +32,6 @@ class Backbone:
 
 
 def per_channel(pixels: Tensor, means: tuple[float, ...], scales: tuple[float, ...] = (1, 1, 1)) -> Tensor:
-    """(pixels − mean) / scale over the last axis. Plain numbers, since a CUDA graph can't record a new constant."""
-    channels = zip(pixels.unbind(-1), means, scales, strict=True)
-    return torch.stack([(channel - mean) / scale for channel, mean, scale in channels], -1)
+    """(pixels − mean) / scale of (…, 3, y, x). Plain numbers, since a CUDA graph can't record a new constant."""
+    channels = zip(pixels.unbind(-3), means, scales, strict=True)
+    return torch.stack([(channel - mean) / scale for channel, mean, scale in channels], -3)

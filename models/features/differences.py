@@ -12,10 +12,10 @@ STARTS = (0, 3, 6, 9)
 
 def over_differences(image: Backbone) -> Backbone:
     def prepare(clips: Tensor) -> Tensor:
-        red, green, blue = clips.unbind(-1)
+        red, green, blue = clips.unbind(2)
         grey = 0.299 * red + 0.587 * green + 0.114 * blue
         stacks = torch.stack([grey[:, start : start + 7 : 2].diff(dim=1) for start in STARTS], 1)
-        pictures = (2 * stacks + 128).clamp(0, 255).flatten(0, 1).permute(0, 2, 3, 1)
+        pictures = (2 * stacks + 128).clamp(0, 255).flatten(0, 1)
         return image.prepare(pictures[:, None])
 
     return replace(image, prepare=prepare, pool=pool, offsets=CLIP, size=112, has_grid=False)

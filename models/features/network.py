@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from framesift.models.devices import has_fast_bfloat16
 from framesift.models.features.catalogue import find_backbone
-from framesift.models.features.fusing import fuse
+from framesift.models.features.fusing import Fuser, fuse
 from framesift.models.features.rewrites import (
     Conv,
     FlatStem,
@@ -53,14 +52,14 @@ class Network:
 
     def __init__(self, stream: Stream, body: nn.Module, device: torch.device, precision: Precision, batch: int) -> None:
         self.stream, self.precision, self.batch = stream, precision, batch
-        self.input_shape = (batch, len(stream.offsets), stream.size, stream.size, 3)
+        self.input_shape = (batch, len(stream.offsets), 3, stream.size, stream.size)
         dtype = getattr(torch, precision)
-        tuned = fuse(body, partial(_fused_for, device)).to(device, dtype)
+        tuned = fuse(body, fused_for(device)).to(device, dtype)
         self.forward = lambda pixels: features(stream, lambda x: tuned(channels_last(x.to(dtype))), pixels).half()
 
     @torch.inference_mode()
     def __call__(self, samples: Sequence[np.ndarray]) -> np.ndarray:
-        """Up to `batch` samples of uint8 RGB, each (frame, y, x, 3), to their float16 features."""
+        """Up to `batch` samples of uint8 RGB, each (frame, 3, y, x), to their float16 features."""
         padded = [*samples, *samples[:1] * (self.batch - len(samples))]
         return self.forward(torch.from_numpy(np.stack(padded))).numpy()[: len(samples)]
 
@@ -104,7 +103,7 @@ def features(stream: Stream, body: Callable[[Tensor], Tensor], pixels: Tensor) -
 @torch.inference_mode()
 def fidelity(network: Network, body: nn.Module) -> float:
     """The cosine between the network's features and plain float32 ones, on a fixed made-up sample."""
-    sample = probe(*network.input_shape[1:3])
+    sample = probe(len(network.stream.offsets), network.stream.size)
     plain = features(network.stream, body, sample[None])
     tuned = torch.from_numpy(network([sample.numpy()])).float()
     return F.cosine_similarity(plain.flatten(), tuned.flatten(), dim=0).item()
@@ -115,8 +114,8 @@ def probe(frames: int, size: int) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     layers = (torch.randn(1, 3, cells, cells, generator=generator).sign() / cells**0.5 for cells in (3, 7, 17, 41))
     scene = torch.stack([F.interpolate(layer, size + frames, mode="bicubic")[0] for layer in layers]).sum(0)
-    picture = (110 + 60 * (0.6 * scene + 0.7 * scene.mean(0))).clamp(0, 255).byte().permute(1, 2, 0)
-    return torch.stack([picture[:size, shift : shift + size] for shift in range(frames)])
+    picture = (110 + 60 * (0.6 * scene + 0.7 * scene.mean(0))).clamp(0, 255).byte()
+    return torch.stack([picture[:, :size, shift : shift + size] for shift in range(frames)])
 
 
 def _largest_that_fits(stream: Stream, body: nn.Module, device: torch.device, precision: Precision) -> Network:
@@ -134,10 +133,14 @@ def _largest_that_fits(stream: Stream, body: nn.Module, device: torch.device, pr
             batch //= 2
 
 
-def _fused_for(device: torch.device, conv: Conv, relu: bool) -> nn.Module:
+def fused_for(device: torch.device) -> Fuser:
     if device.type == "cuda":
-        if is_video_stem(conv):
-            return FlatStem(conv, relu)
-        return FusedConv(merge_groups(conv) if isinstance(conv, nn.Conv3d) else conv, relu)
+        return _for_cudnn
     is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return (OneDnnConv if is_x86 and torch.backends.mkldnn.is_available() else FusedConv)(conv, relu)
+    return OneDnnConv if is_x86 and torch.backends.mkldnn.is_available() else FusedConv
+
+
+def _for_cudnn(conv: Conv, relu: bool) -> nn.Module:
+    if is_video_stem(conv):
+        return FlatStem(conv, relu)
+    return FusedConv(merge_groups(conv) if isinstance(conv, nn.Conv3d) else conv, relu)

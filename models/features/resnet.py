@@ -23,7 +23,7 @@ def build_body(name: str) -> nn.Module:
 
 
 def prepare(frames: Tensor) -> Tensor:
-    return per_channel(frames[:, 0] / 255, IMAGENET_MEAN, IMAGENET_STD).permute(0, 3, 1, 2)
+    return per_channel(frames[:, 0] / 255, IMAGENET_MEAN, IMAGENET_STD)
 
 
 def pool(maps: Tensor, grid: int | None) -> Tensor:

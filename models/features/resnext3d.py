@@ -48,7 +48,7 @@ def build_body(stages: tuple[tuple[int, int], ...] = STAGES) -> nn.Module:
 
 
 def prepare(clips: Tensor) -> Tensor:
-    return per_channel(clips, MEAN).permute(0, 4, 1, 2, 3)
+    return per_channel(clips, MEAN).transpose(1, 2)
 
 
 def pool(maps: Tensor, grid: int | None) -> Tensor:

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from av.video.plane import VideoPlane
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from framesift.pipeline.decoding.frames import check_size
@@ -32,11 +33,7 @@ class LumaRows:
         if (frame.width, frame.height, frame.format.name) != (self.width, self.height, self.format):
             check_size(frame.width, frame.height)
             frame = self.reformatter.reformat(frame, self.width, self.height, self.format, threads=1)
-        plane = frame.planes[0]
-        if plane.line_size < 0:  # stored bottom up, as in uncompressed AVI
-            return frame.to_ndarray(format="gray")[self.step // 2 :: self.step].copy()
-        lines = np.frombuffer(plane, np.uint8).reshape(self.height, plane.line_size)
-        return lines[self.step // 2 :: self.step, : self.width].copy()
+        return _pixels(frame.planes[0])[self.step // 2 :: self.step].copy()
 
 
 def mean_difference(a: np.ndarray, b: np.ndarray) -> float:
@@ -66,7 +63,7 @@ class Orientation:
 
 
 class Resizer:
-    """Upright RGB, converted and resized in one step: to a square, or with no size as its first frame is displayed."""
+    """To upright (3, y, x) RGB in one step: a square, or with no size, the shape that its first frame is shown in."""
 
     def __init__(self, orientation: Orientation, size: int | None) -> None:
         self.orientation, self.width, self.height = orientation, size, size
@@ -75,8 +72,18 @@ class Resizer:
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
         if self.width is None:
             self.width, self.height = max(round(frame.width * self.orientation.pixel_aspect), 1), frame.height
-        resized = self.reformatter.reformat(frame, self.width, self.height, "rgb24", interpolation=FILTER, threads=1)
-        picture = resized.to_ndarray()
+        # swscale writes planes twice as fast as interleaved RGB, and the values are the same.
+        resized = self.reformatter.reformat(frame, self.width, self.height, "gbrp", interpolation=FILTER, threads=1)
+        green, blue, red = map(_pixels, resized.planes)
+        picture = np.array([red, green, blue])
         if self.orientation.is_mirrored:
-            picture = picture[::-1]
-        return np.rot90(picture, self.orientation.quarter_turns) if self.orientation.quarter_turns else picture
+            picture = picture[:, ::-1]
+        turns = self.orientation.quarter_turns
+        return np.rot90(picture, turns, (1, 2)) if turns else picture
+
+
+def _pixels(plane: VideoPlane) -> np.ndarray:
+    """A view of an 8-bit plane, without the padding of its lines."""
+    stride = plane.line_size  # negative where pictures are stored bottom up, as in uncompressed AVI
+    lines = np.frombuffer(plane, np.uint8).reshape(plane.height, abs(stride))
+    return lines[:: 1 if stride > 0 else -1, : plane.width]

@@ -34,7 +34,7 @@ class Points:
 @dataclass(frozen=True)
 class Reading:
     points: Points
-    pixels: dict[str, np.ndarray]  # for each need, upright RGB: (sample, frame, y, x, 3)
+    pixels: dict[str, np.ndarray]  # for each need, upright RGB: (sample, frame, 3, y, x)
     differences: np.ndarray = field(default_factory=lambda: np.zeros(0))  # none when the points were given
 
 

@@ -1,0 +1,3 @@
+from framesift.cli.main import main
+
+main()

@@ -1,0 +1,71 @@
+import pytest
+import torch
+from torch import nn
+
+from framesift.models.features import resnext3d
+from framesift.models.features.fusing import fuse
+from framesift.models.features.network import fused_for
+from framesift.models.features.resnet import build_body
+from framesift.models.features.rewrites import FlatStem, FusedConv, channels_last, merge_groups
+from tests.references import relative_error
+
+torch.manual_seed(0)
+
+
+def with_random_statistics(body):
+    for module in body.modules():
+        if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
+            for values in (module.weight, module.running_var):
+                values.data.uniform_(0.5, 1.5)
+            for values in (module.bias, module.running_mean):
+                values.data.normal_(0, 0.3)
+    return body.eval().requires_grad_(False)
+
+
+@pytest.mark.parametrize("width", [4, 8, 16, 32])
+def test_merged_groups_give_the_same_numbers(width):
+    conv = nn.Conv3d(32 * width, 32 * width, 3, 2, 1, groups=32).requires_grad_(False)
+    x = torch.randn(1, 32 * width, 3, 5, 5)
+    merged = merge_groups(conv)
+    assert merged.weight.shape[1] == 32
+    assert relative_error(merged(x), conv(x)) < 1e-5
+
+
+@pytest.mark.parametrize("shape", [(16, 112, 112), (3, 33, 40)])
+def test_flat_stem_gives_the_same_numbers(shape):
+    conv = nn.Conv3d(3, 8, 7, (1, 2, 2), 3).requires_grad_(False)
+    x = torch.randn(2, 3, *shape)
+    assert relative_error(FlatStem(conv, relu=True)(x), conv(x).relu()) < 1e-5
+
+
+@pytest.mark.parametrize("rewrites_for", ["cpu", "cuda", "any"])
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (lambda: build_body("resnet18"), (2, 3, 64, 64)),
+        (lambda: build_body("resnet26"), (2, 3, 64, 64)),
+        (lambda: resnext3d.build_body(((128, 2), (256, 2))), (2, 3, 16, 32, 32)),
+    ],
+    ids=["basic", "bottleneck", "3d"],
+)
+def test_a_fused_network_equals_the_plain_one(build, shape, rewrites_for):
+    body, x = with_random_statistics(build()), channels_last(torch.randn(shape))
+    plain = body(x)
+    fused = fuse(body, FusedConv if rewrites_for == "any" else fused_for(torch.device(rewrites_for)))
+    assert not any(isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d | nn.ReLU) for module in fused.modules())
+    assert relative_error(fused(x), plain) < 1e-5
+    assert torch.equal(body(x), plain)
+
+
+def test_fusing_spares_a_shortcut_that_is_read_again():
+    class Twice(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b, self.c = (nn.Conv2d(8, 8, 3, padding=1) for _ in range(3))
+
+        def forward(self, x):
+            shortcut = self.a(x)
+            return (self.c(self.b(shortcut)) + shortcut) * shortcut
+
+    body, x = Twice().eval().requires_grad_(False), channels_last(torch.randn(1, 8, 6, 6))
+    assert relative_error(fuse(body, fused_for(torch.device("cpu")))(x), body(x)) < 1e-5

@@ -1,0 +1,50 @@
+"""Stored features, through the real command and on real weights, against the plain computation."""
+
+import subprocess
+import sys
+
+import pytest
+
+from framesift.models.features.recipes import resolve_recipe
+from framesift.models.features.weights import load_body
+from framesift.pipeline.decoding.reading import Need, read_video
+from framesift.schemas import FramesiftError, open_store
+from tests import references
+from tests.references import cosine, relative_error
+from tests.videos import footage, write_video
+
+
+@pytest.fixture(scope="module")
+def resnet50():
+    try:
+        return load_body("appearance", resolve_recipe("quick", {}).streams["appearance"]).state_dict()
+    except FramesiftError as error:
+        pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize(("precision", "kind"), [("auto", "real"), ("fp32", "generated")])
+def test_quick_features(resnet50, device, precision, kind, tmp_path, request):
+    if kind == "real":
+        video = request.getfixturevalue("real_data") / "videos/msvd/4PcL6-mjRNk_11_18.avi"
+    else:
+        video = write_video(tmp_path / "a.mp4", footage(0, 40, 320, 240))
+    flags = ["--recipe", "quick", "--samples", "3", "--precision", precision, "--device", device]
+    subprocess.run([sys.executable, "-m", "framesift.cli", "extract", video, tmp_path / "store", *flags], check=True)
+    store = open_store(tmp_path / "store")
+    stored, streams = store[video.name], store.recipe.streams
+    if precision == "auto" and device == "cuda":
+        assert store.info()["precision"] == {"float16": 1}
+
+    def plain(pixels):
+        yield stored.appearance, references.appearance("resnet50", resnet50, pixels["appearance"][:, 0])
+        yield stored.motion, references.quick_motion("resnet50", resnet50, pixels["motion"])
+
+    needs = {name: Need(stream.offsets, stream.size) for name, stream in streams.items()}
+    for ours, theirs in plain(read_video(str(video), store.recipe.sampler, needs).pixels):
+        assert cosine(ours, theirs) >= 0.995
+        assert precision == "auto" or relative_error(ours, theirs) < 3e-4
+    # With another library's decoding and resizing too.
+    pillow = {name: references.pillow_pixels(video, stored.frame_index, *need) for name, need in needs.items()}
+    for ours, theirs in plain(pillow):
+        assert cosine(ours, theirs) >= 0.99
