@@ -1,0 +1,132 @@
+"""Turns a file into rows of text. Nothing is parsed as a number, so "007", "NA" and "none" stay as written."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from pathlib import PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from framesift.schemas.errors import FramesiftError
+from framesift.schemas.storage import locate, redact
+
+MAX_BYTES = 512 * 2**20
+TITLE_LINES = 50  # how far down the header may be
+SEPARATORS = ",\t;|"
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+
+Row = dict[str, Any]  # by column name; a value is text, or a list of texts
+PlacedRows = Iterator[tuple[str, Row]]  # each with its place in the file, such as "line 7"
+
+
+def read_bytes(location: str) -> bytes:
+    filesystem, path = locate(location)
+    try:
+        if (filesystem.size(path) or 0) > MAX_BYTES:
+            raise FramesiftError(f"{redact(location)} is over {MAX_BYTES // 2**20} MiB, the limit for a question file.")
+        return filesystem.cat_file(path)
+    except OSError as error:
+        raise FramesiftError(f"Can't read {redact(location)}: {error.strerror or 'no such file'}") from error
+
+
+def decode(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f'line {line} is not UTF-8 text. Save the table as "CSV UTF-8"') from error
+
+
+def read_rows(location: str) -> PlacedRows:
+    """Raises ValueError, worded for the user, when the file is not a table."""
+    if PurePosixPath(location).suffix.lower() in WORKBOOKS:
+        raise ValueError('workbooks aren\'t read. Save the sheet as "CSV UTF-8"')
+    data = read_bytes(location)
+    if data.startswith(b"PAR1"):
+        return _parquet_rows(data)
+    text = decode(data)
+    return _json_rows(text) if re.match(r'\s*(\{\s*"|\[\s*[{\]])', text) else _delimited_rows(text)
+
+
+@lru_cache(1024)
+def column_name(heading: str) -> str:
+    return re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
+
+
+def _parquet_rows(data: bytes) -> PlacedRows:
+    try:
+        records = pq.ParquetFile(pa.BufferReader(data)).read().to_pylist()
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"the Parquet file is damaged ({error})") from error
+    return _record_rows(records)
+
+
+def _json_rows(text: str) -> PlacedRows:
+    """A list of objects, or objects one after another as in JSON Lines."""
+    decoder, start = json.JSONDecoder(parse_int=str, parse_float=str), re.compile(r"\S")
+    records: list[Any] = []
+    position = 0
+    while found := start.search(text, position):
+        try:
+            value, position = decoder.raw_decode(text, found.start())
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise ValueError(f"the JSON is not valid ({error})") from error
+        records += value if isinstance(value, list) else [value]
+    return _record_rows(records)
+
+
+def _record_rows(records: Iterable[Any]) -> PlacedRows:
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            raise ValueError(f"record {number} is not an object with video, question and answer")
+        row = {column_name(key): _text(value) for key, value in record.items()}
+        if any(row.values()):
+            yield f"record {number}", row
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_text(item) for item in value]
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():  # pandas stores a column of integers with gaps as floats
+        return str(int(value))
+    return "" if value is None or value != value else str(value).strip()
+
+
+def _delimited_rows(text: str) -> PlacedRows:
+    lines = io.StringIO(text, newline=None)
+    separator, header_line, header = _find_header(lines)
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise ValueError(f"line {header_line} has two columns named {repeated[0]!r}. Rename or delete one")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = header_line + 1
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            if any(cells[len(header) :]):
+                raise ValueError(f"line {line} has more cells than the header. Put text with {separator!r} in quotes")
+            row = dict(zip(header, cells, strict=False))
+            repeats_header = row.get("question", "").casefold() == "question"  # as in files that were joined
+            if any(cells) and not repeats_header:
+                yield f"line {line}", dict.fromkeys(header, "") | row
+            line = header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f'line {line} has a stray or unclosed quote ({error}). Write " in a cell as ""') from error
+
+
+def _find_header(lines: Iterable[str]) -> tuple[str, int, list[str]]:
+    """The header is the first line that some separator cuts into cells of which one is "question"."""
+    for number, line in enumerate(islice(lines, TITLE_LINES), 1):
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True), [])
+            names = [column_name(cell) for cell in cells]
+            if "question" in names and sum(map(bool, names)) > 1:
+                return separator, number, names
+    raise ValueError("there is no header row that names the columns video, question and answer")

@@ -1,0 +1,169 @@
+"""What the columns of each kind of file mean. Each format rewrites its rows into the columns of a user's own table."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from string import ascii_lowercase
+
+from framesift.schemas.errors import FramesiftError
+from framesift.schemas.questions.cells import Row, decode, read_bytes
+from framesift.schemas.questions.question import TASKS, Question, Split, Task, check_texts, plain, whole_number, words
+from framesift.schemas.storage import exists
+
+MSVD_MAPPING = "youtube_mapping.txt"
+FRAMEQA_TYPES = {"0": "object", "1": "number", "2": "color", "3": "location"}
+VIDEO_COLUMNS = ("video", "video_id", "video_name", "video_path", "file", "filename", "file_name", "path")
+CHOICE_COLUMN = re.compile(r"a(\d+)|(?:choice|option)_?(\d+|[a-z])")
+SPLIT_NAMES: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+Rewrite = Callable[[Row], Row]
+
+
+def msvd(location: str) -> Rewrite:
+    try:
+        pairs = [line.split() for line in decode(read_bytes(_mapping_beside(location))).splitlines()]
+    except FramesiftError as error:
+        raise ValueError(f"MSVD-QA needs {MSVD_MAPPING} in the same folder, to name its clips") from error
+    clips = {pair[1].removeprefix("vid"): pair[0] for pair in pairs if len(pair) == 2}
+
+    def rewrite(row: Row) -> Row:
+        if _video(row) not in clips:
+            raise ValueError(f"{MSVD_MAPPING} has no line for vid{_video(row)}")
+        return row | {"video": clips[_video(row)], "type": ""}
+
+    return rewrite
+
+
+def msrvtt(location: str) -> Rewrite:
+    return lambda row: row | {"video": "video" + _video(row).removeprefix("video"), "type": ""}
+
+
+def tgif(location: str) -> Rewrite:
+    def rewrite(row: Row) -> Row:
+        video = _cell(row, "gif_name")
+        if "a1" in row:
+            is_transition = "trans" in (row.get("vid_id") or PurePosixPath(location).name).casefold()
+            return _with_numbered_answer(row) | {"video": video, "type": "transition" if is_transition else "action"}
+        if "type" in row:
+            return row | {"video": video, "type": FRAMEQA_TYPES.get(row["type"], row["type"])}
+        return row | {"video": video, "task": "count", "type": "count"}
+
+    return rewrite
+
+
+def nextqa(location: str) -> Rewrite:
+    return lambda row: _with_numbered_answer(row) if "a0" in row else row
+
+
+def table(location: str) -> Rewrite:
+    return lambda row: row
+
+
+FORMATS = {rewriter.__name__: rewriter for rewriter in (msvd, msrvtt, tgif, nextqa, table)}
+
+
+def recognise(location: str, row: Row) -> str:
+    if "gif_name" in row:
+        return "tgif"
+    if {"frame_count", "qid"} <= row.keys():
+        return "nextqa"
+    if row.keys() >= {"id", "video_id"} and str(row["video_id"]).isdigit() and "video" not in row:
+        if exists(_mapping_beside(location)):
+            return "msvd"
+        raise ValueError(
+            f"this could be MSVD-QA or MSRVTT-QA. Put {MSVD_MAPPING} beside it, "
+            "or run `framesift questions import` with --format msrvtt or --format table"
+        )
+    return "table"
+
+
+def split_in_name(location: str) -> Split | None:
+    name_parts = re.findall("[a-z]+", PurePosixPath(location).stem.casefold())
+    found = {SPLIT_NAMES[part] for part in name_parts if part in SPLIT_NAMES}
+    return found.pop() if len(found) == 1 else None
+
+
+def to_question(row: Row, file_split: Split | None) -> Question:
+    video, text, answer, choices = _video(row), _cell(row, "question"), _cell(row, "answer"), _choices(row)
+    check_texts(text, choices)
+    task = _task(row, choices)
+    if task == "choice":
+        answer = _right_choice(answer, choices)
+    if task == "count":
+        if whole_number(answer) is None:
+            raise ValueError(f"the answer to a count must be a whole number, not {answer!r}")
+        answer = str(whole_number(answer))
+    kind = str(row.get("type") or next(iter(words(text)), ""))
+    return Question(video, text, answer, choices, task, _split(row) if "split" in row else file_split, kind)
+
+
+def _mapping_beside(location: str) -> str:
+    return f"{location.rpartition('/')[0]}/{MSVD_MAPPING}"
+
+
+def _cell(row: Row, column: str) -> str:
+    if column not in row:
+        raise ValueError(f"there is no column {column!r}, only {', '.join(filter(None, row))[:200]}")
+    if not row[column]:
+        raise ValueError(f"the {column} is empty. Fill it in, or delete the row")
+    if not isinstance(row[column], str):
+        raise ValueError(f"the {column} must be one text, not a list")
+    return row[column]
+
+
+def _video(row: Row) -> str:
+    return _cell(row, next((column for column in VIDEO_COLUMNS if column in row), "video"))
+
+
+def _choice_cells(row: Row) -> list[str]:
+    labels = {column: match[1] or match[2] for column in row if (match := CHOICE_COLUMN.fullmatch(column))}
+    return [row[column] for column in sorted(labels, key=lambda column: labels[column].zfill(4))]
+
+
+def _choices(row: Row) -> tuple[str, ...]:
+    cells = row.get("choices") or row.get("options") or _choice_cells(row)
+    if isinstance(cells, str):
+        try:
+            cells = json.loads(cells, parse_int=str, parse_float=str) if cells.startswith("[") else cells.split("|")
+        except (ValueError, RecursionError):
+            cells = [cells]
+        if len(cells) < 2:
+            raise ValueError("the choices must be separated by |, as in red|green|blue")
+    return tuple(filter(None, (str(cell).strip() for cell in cells)))
+
+
+def _with_numbered_answer(row: Row) -> Row:
+    cells, number = _choice_cells(row), whole_number(_cell(row, "answer"))
+    if number is None or number >= len(cells):
+        raise ValueError(f"the answer must number a choice, from 0 to {len(cells) - 1}, and is {row['answer']!r}")
+    return row | {"answer": cells[number]}
+
+
+def _right_choice(answer: str, choices: tuple[str, ...]) -> str:
+    by_letter = dict(zip(ascii_lowercase, choices, strict=False))
+    by_text = {plain(choice): choice for choice in choices}
+    # Numbers are not taken for positions: nothing says whether they start at 0 or at 1.
+    if right := (by_letter | by_text).get(plain(answer)):
+        return right
+    raise ValueError(f"the answer {answer!r} is not among the choices. Give the right choice's text, or its letter")
+
+
+def _task(row: Row, choices: tuple[str, ...]) -> Task:
+    name = plain(str(row.get("task") or ("choice" if choices else "open")))
+    if name not in TASKS:
+        raise ValueError(f"the task must be open, choice or count, not {row['task']!r}")
+    if (name == "choice") != bool(choices):
+        raise ValueError(f"the task is {name}, but the row has {'' if choices else 'no '}choices")
+    return name  # type: ignore[return-value]
+
+
+def _split(row: Row) -> Split | None:
+    name = plain(str(row["split"]))
+    if name and name not in SPLIT_NAMES:
+        raise ValueError(f"the split must be train, val, test or empty, not {row['split']!r}")
+    return SPLIT_NAMES.get(name)

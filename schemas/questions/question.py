@@ -1,0 +1,63 @@
+"""One row of the question table, and how its text is compared."""
+
+import re
+import unicodedata
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+Task = Literal["open", "choice", "count"]
+Split = Literal["train", "val", "test"]
+TASKS: tuple[Task, ...] = get_args(Task)
+SPLITS: tuple[Split, ...] = get_args(Split)
+
+MAX_CHARACTERS = 2000
+MAX_CHOICES = 64
+
+# Chinese and Japanese have no spaces, so each of their characters is a word. Python's \w lacks the
+# vowel signs of Indic scripts, which would cut their words apart.
+UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
+LETTER = rf"(?:[^\W{UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])"
+WORD = re.compile(rf"[{UNSPACED}]|'s\b|{LETTER}+")
+
+
+class Question(Struct, frozen=True):
+    video: str
+    question: str
+    answer: str  # for multiple choice, the text of the right choice
+    choices: tuple[str, ...] = ()
+    task: Task = "open"
+    split: Split | None = None
+    type: str = ""
+
+    @property
+    def question_word(self) -> str:
+        return next(iter(words(self.question)), "")
+
+    def is_answered_by(self, answer: str) -> bool:
+        return answer == self.answer or plain(answer) == plain(self.answer)
+
+
+def plain(text: str) -> str:
+    """The form in which texts are compared: letter case and spacing don't count."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
+
+
+def words(text: str) -> list[str]:
+    return WORD.findall(plain(text))
+
+
+def whole_number(text: str) -> int | None:
+    """Reads "3", and also "3.0" or "3,00" from a column with a number format. "3,000" could be either, so it isn't."""
+    match = re.fullmatch(r"([0-9]{1,6})([.,]0{1,2})?", text)
+    return int(match[1]) if match else None
+
+
+def check_texts(question: str, choices: tuple[str, ...]) -> None:
+    """Raises ValueError for what no model can read."""
+    if max(map(len, (question, *choices))) > MAX_CHARACTERS:
+        raise ValueError(f"a question or choice has more than {MAX_CHARACTERS:,} characters")
+    if not WORD.search(question):
+        raise ValueError("the question has no words")
+    if len(choices) == 1 or len(choices) > MAX_CHOICES:
+        raise ValueError(f"multiple choice needs 2 to {MAX_CHOICES} choices, not {len(choices)}")

@@ -1,0 +1,89 @@
+"""Reading question files, and writing the one Parquet table that serves them all."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas.questions.cells import read_rows
+from framesift.schemas.questions.formats import FORMATS, MSVD_MAPPING, recognise, split_in_name, to_question
+from framesift.schemas.questions.question import Question
+from framesift.schemas.storage import Folder, Location, absolute, redact
+
+Questions = Location | Sequence[Question]  # a file, or its rows
+
+MARK = b"framesift_questions"
+SCHEMA = pa.schema(
+    [(name, pa.list_(pa.string()) if name == "choices" else pa.string()) for name in Question.__struct_fields__],
+    metadata={MARK: b"1"},
+)
+
+
+def read_questions(file: Location, format: str | None = None) -> list[Question]:
+    """Reads a CSV, JSON, JSON Lines or Parquet file. Without `format`, its columns say which kind it is."""
+    if format is not None and format not in FORMATS:
+        raise UsageError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
+    location = absolute(file)
+    name, split = redact(os.fspath(file)), split_in_name(location)
+    questions, rewrite = [], None
+    try:
+        for place, row in read_rows(location):
+            rewrite = rewrite or FORMATS[format or recognise(location, row)](location)
+            try:
+                questions.append(to_question(rewrite(row), split))
+            except ValueError as error:
+                raise FramesiftError(f"{name}, {place}: {error}.") from error
+    except ValueError as error:
+        raise FramesiftError(f"{name}: {error}.") from error
+    if not questions:
+        raise FramesiftError(f"{name} holds no questions.")
+    return questions
+
+
+def as_rows(questions: Questions) -> list[Question]:
+    return read_questions(questions) if isinstance(questions, str | os.PathLike) else list(questions)
+
+
+def write_questions(questions: Sequence[Question], out: Location) -> None:
+    columns = {name: [getattr(question, name) or None for question in questions] for name in SCHEMA.names}
+    file = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns, SCHEMA), file, compression="zstd", write_page_checksum=True)
+    write_file(out, file.getvalue().to_pybytes())
+
+
+def import_questions(files: Iterable[Location], out: Location, format: str | None = None) -> list[Question]:
+    """Joins the files into one Parquet table, and returns its rows."""
+    # The mapping comes along when a shell expands `msvd-qa/*`.
+    sources = {absolute(file): file for file in files if not os.fspath(file).endswith(MSVD_MAPPING)}
+    if not sources or not os.fspath(out).lower().endswith(".parquet") or absolute(out) in sources:
+        raise UsageError("Name the question files, and last the new table to write, which ends in .parquet.")
+    if not _may_replace(out):
+        raise FramesiftError(f"{redact(os.fspath(out))} exists, and framesift didn't write it. Choose another name.")
+    questions = [question for file in sources.values() for question in read_questions(file, format)]
+    write_questions(questions, out)
+    return questions
+
+
+def write_file(file: Location, data: bytes) -> None:
+    folder, name = _folder_and_name(file)
+    folder.write(name, data)
+
+
+def read_if_present(file: Location) -> bytes | None:
+    folder, name = _folder_and_name(file)
+    return folder.read_if_present(name)
+
+
+def _folder_and_name(file: Location) -> tuple[Folder, str]:
+    parent, _, name = absolute(file).rpartition("/")
+    return Folder(parent or "/"), name
+
+
+def _may_replace(out: Location) -> bool:
+    data = read_if_present(out)
+    try:
+        return not data or MARK in (pq.read_schema(pa.BufferReader(data)).metadata or {})
+    except pa.ArrowException:
+        return False

@@ -1,0 +1,65 @@
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from framesift.schemas import FramesiftError, UsageError
+from framesift.schemas.questions import Question
+from framesift.schemas.questions.selection import assign_splits, hold_out, select_task
+
+TGIF = [
+    Question("g", "What?", "a", ("a", "b"), "choice", type="action"),
+    Question("g", "What?", "a", ("a", "b"), "choice", type="transition"),
+    Question("g", "How many?", "2", task="count", type="count"),
+    Question("g", "What?", "cat", type="object"),
+]
+
+
+def rows(videos, split=None):
+    return [Question(f"{split}{number}", "Why?", "3.0", split=split) for number in range(videos)]
+
+
+def test_a_run_takes_one_task():
+    for name, row in zip(("action", "Transition", "count", "frameqa"), TGIF, strict=True):
+        assert select_task(TGIF, name)[1] == [row]
+    assert select_task(TGIF[:1], None) == ("action", TGIF[:1])
+    with pytest.raises(UsageError, match=r"action, transition\. Pick one with --task"):
+        select_task(TGIF[:2], None)
+
+
+def test_numbers_are_counts_only_when_asked():
+    assert select_task(rows(1), None)[1][0].answer == "3.0"
+    assert [(row.task, row.answer) for row in select_task(rows(1), "count")[1]] == [("count", "3")]
+    with pytest.raises(FramesiftError, match="'cat'"):
+        select_task(TGIF[3:], "count")
+
+
+def test_only_missing_splits_are_made():
+    assert Counter(hold_out(rows(100), 0).values()) == {"train": 80, "val": 10, "test": 10}
+    assert Counter(hold_out(rows(100, "train") + rows(5, "test"), 0).values()) == {"train": 90, "val": 10}
+    assert set(hold_out(rows(9, "train") + rows(5, "test") + rows(5, "val"), 0).values()) == {"train"}
+    assert hold_out(rows(100), 0) != hold_out(rows(100), 1)
+
+
+def test_too_little_to_train_on():
+    with pytest.raises(FramesiftError, match="Too few training videos"):
+        hold_out(rows(2), 0)
+    with pytest.raises(FramesiftError, match="no training questions"):
+        hold_out(rows(9, "val"), 0)
+
+
+def test_a_row_with_no_split_follows_its_video():
+    questions = [*rows(1, "test"), Question("test0", "How?", "so"), *rows(5)]
+    assert assign_splits(questions, hold_out(questions, 0), "train")[1].split == "test"
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(st.lists(st.integers(3, 40)), st.integers(0, 9))
+def test_made_splits_share_no_video_and_ignore_the_order_of_rows(numbers, seed):
+    questions = [Question(str(number), "Why?", "so") for number in (0, 1, 2, *numbers)]
+    made = hold_out(questions, seed)
+    pairs = {(row.video, row.split) for row in assign_splits(questions, made, "train")}
+    assert len(pairs) == len({row.video for row in questions})
+    assert {split for _, split in pairs} == {"train", "val", "test"}
+    assert made == hold_out(questions[::-1], seed)
