@@ -1,0 +1,23 @@
+"""Networks: feature backbones, question-answering models and their trainer. Needs no Beam."""
+
+from typing import TYPE_CHECKING
+
+from framesift.schemas.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from framesift.models.qa.answering import Answer, answer
+    from framesift.models.qa.dataset import Dataset
+    from framesift.models.qa.evaluation import Report, evaluate
+    from framesift.models.qa.run import Run, open_run
+    from framesift.models.qa.trainer import train
+
+__getattr__, __all__ = lazy_exports(
+    __name__,
+    {
+        "qa.answering": ["Answer", "answer"],
+        "qa.dataset": ["Dataset"],
+        "qa.evaluation": ["Report", "evaluate"],
+        "qa.run": ["Run", "open_run"],
+        "qa.trainer": ["train"],
+    },
+)

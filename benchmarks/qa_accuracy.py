@@ -1,0 +1,128 @@
+"""What MSTR learns from `quick` features, with the paper's settings.
+
+    python -m benchmarks.qa_accuracy {scenes,event,fight,msvd} [--work DIR]
+
+scenes  generated videos: each task, and again with the features shuffled among the videos
+event   generated videos with one brief event: saliency against uniform sampling
+fight   five folds of the surveillance clips in $FRAMESIFT_DATA/videos/fight
+msvd    five folds of the MSVD clips in $FRAMESIFT_DATA/videos/msvd, with their MSVD-QA questions
+
+Stores and runs stay in the work folder, so an interrupted benchmark goes on where it stopped.
+"""
+
+import argparse
+import csv
+import os
+import random
+from pathlib import Path
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from benchmarks.harness import hardware, print_table
+from framesift.models import evaluate, train
+from framesift.pipeline import extract
+from framesift.pipeline.scenes import random_scenes, write_collection, write_video
+from framesift.schemas import open_store
+from framesift.schemas.questions import TASKS, read_questions
+
+FOLDS = 5
+EVENT_VIDEO_FRAMES, EVENT_FRAMES = 240, 6
+
+
+def with_splits(questions, test, val):
+    """The first videos are for testing, the next for validation, and the rest for training."""
+    videos = sorted({question.video for question in questions})
+    splits = dict.fromkeys(videos[:test], "test") | dict.fromkeys(videos[test : test + val], "val")
+    return [replace(question, split=splits.get(question.video, "train")) for question in questions]
+
+
+def with_videos_shuffled(questions):
+    """Each video's questions get the features of another video of the same split."""
+    rng, other = random.Random(0), {}
+    for split in ("train", "val", "test"):
+        videos = sorted({question.video for question in questions if question.split == split})
+        rng.shuffle(videos)
+        other |= zip(videos, videos[1:] + videos[:1], strict=True)
+    return [replace(question, video=other[question.video]) for question in questions]
+
+
+def score(store, questions, run_dir, word_vectors="none", **settings):
+    return evaluate(train(store, questions, run_dir, word_vectors=word_vectors, **settings), store, questions)
+
+
+def cross_validate(store, questions, folds, work, **settings):
+    """Each fold is tested once. Another fold picks the epoch, so the test fold has no say in it."""
+    reports = []
+    for fold in range(FOLDS):
+        splits = {fold: "test", (fold + 1) % FOLDS: "val"}
+        rows = [replace(question, split=splits.get(folds[question.video], "train")) for question in questions]
+        reports.append(score(store, rows, work / f"fold-{fold}", **settings))
+    sizes = [report.questions for report in reports]
+    figures = [[report.figure for report in reports], [report.prior for report in reports]]
+    rows = [[fold, *row] for fold, row in enumerate(zip(sizes, *figures, strict=True))]
+    rows.append(["all", sum(sizes), *(fmean(column, sizes) for column in figures)])
+    print_table(["fold", "questions", "accuracy", "without video"], rows)
+
+
+def scenes(work):
+    questions = with_splits(write_collection(work / "videos", 256), test=48, val=16)
+    extract(work / "videos", work / "store", recipe="quick")
+    rows = []
+    for task in TASKS:
+        report = score(work / "store", questions, work / task, task=task)
+        shuffled = score(work / "store", with_videos_shuffled(questions), work / f"{task}-shuffled", task=task)
+        for kind, figure in report.by_type.items():
+            rows.append([kind, report.metric, figure, shuffled.by_type[kind], report.prior_by_type[kind]])
+    print_table(["question", "figure", "held out", "features shuffled", "without video"], rows)
+
+
+def event(work):
+    rng, questions, events = random.Random(0), [], {}
+    for number, scene in enumerate(random_scenes(112)):
+        name, start = f"event-{number:03d}.mp4", rng.randrange(EVENT_VIDEO_FRAMES - EVENT_FRAMES)
+        events[name] = range(start, start + EVENT_FRAMES)
+        write_video(work / "videos" / name, scene.frames(EVENT_VIDEO_FRAMES, events[name]))
+        questions += [question for question in scene.questions(name) if question.type in ("colour", "place")]
+    rows = []
+    for sampler in ("saliency", "uniform"):
+        extract(work / "videos", work / sampler, recipe="quick", sampler=sampler)
+        store = open_store(work / sampler)
+        picked = zip(events.values(), store.read(events, "frame_index").tolist(), strict=True)
+        caught = fmean(any(frame in event for frame in frames) for event, frames in picked)
+        report = score(store, with_splits(questions, test=32, val=8), work / f"{sampler}-run")
+        rows.append([sampler, caught, report.by_type["colour"], report.by_type["place"], report.figure, report.prior])
+    print_table(["sampler", "events with a picked frame", "colour", "place", "both", "without video"], rows)
+
+
+def fight(work):
+    folder = Path(os.environ["FRAMESIFT_DATA"], "videos", "fight")
+    extract(folder, work / "store", recipe="quick")
+    with (folder / "questions.csv").open() as file:
+        folds = {row["video"]: int(row["fold"]) % FOLDS for row in csv.DictReader(file)}
+    cross_validate(work / "store", read_questions(folder / "questions.csv"), folds, work)
+
+
+def msvd(work):
+    data = Path(os.environ["FRAMESIFT_DATA"])
+    extract(data / "videos" / "msvd", work / "store", recipe="quick")
+    store, files = open_store(work / "store"), sorted((data / "annotations" / "msvd-qa").glob("*_qa.json"))
+    questions = [row for file in files for row in read_questions(file) if row.video in store]
+    # Clips that were cut from one YouTube video share a fold.
+    sources = sorted({question.video[:11] for question in questions})
+    folds = {question.video: sources.index(question.video[:11]) % FOLDS for question in questions}
+    cross_validate(store, questions, folds, work, word_vectors=data / "embeddings" / "glove.6B.300d.subset.txt")
+
+
+def main():
+    cases = {case.__name__: case for case in (scenes, event, fight, msvd)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("case", choices=cases)
+    parser.add_argument("--work", type=Path, default=Path("build", "qa_accuracy"))
+    arguments = parser.parse_args()
+    print(hardware())
+    cases[arguments.case](arguments.work / arguments.case)
+
+
+if __name__ == "__main__":
+    main()

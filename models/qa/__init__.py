@@ -1,0 +1,1 @@
+"""Video question answering on a feature store: models, trainer and evaluation."""

@@ -1,0 +1,47 @@
+"""Finding each question's video in a store."""
+
+from collections.abc import Sequence
+from pathlib import PureWindowsPath
+
+from msgspec.structs import replace
+
+from framesift.schemas import FramesiftError, Store, UnknownVideoError
+from framesift.schemas.questions import Question
+
+NAMES_SHOWN = 10
+
+
+def with_store_ids(questions: Sequence[Question], store: Store) -> list[Question]:
+    """Names each video by its id, so that "cat" and "clips/cat.mp4" can't end up in different splits."""
+    ids = {name: _find(name, store) for name in {question.video for question in questions}}
+    return [replace(question, video=ids[question.video]) for question in questions]
+
+
+def in_store(questions: Sequence[Question], store: Store, skip_missing: bool) -> list[Question]:
+    """The questions whose video is stored. Any other is an error, unless it may be skipped."""
+    missing = dict.fromkeys(question.video for question in questions if question.video not in store)
+    kept = [question for question in questions if question.video not in missing]
+    if missing and not (skip_missing and kept):
+        reasons = [_reason(name, store) for name in list(missing)[:NAMES_SHOWN]]
+        more = f"\n  and {len(missing) - NAMES_SHOWN:,} more" if len(missing) > NAMES_SHOWN else ""
+        fix = "Extract them, or pass --skip-missing to leave their questions out."
+        if not kept:
+            fix = f"No question matches. The store's ids look like {next(iter(store), 'nothing: it is empty')}."
+        raise FramesiftError(
+            f"{len(questions) - len(kept):,} of {len(questions):,} questions are about videos that aren't in "
+            f"{store.folder}:\n  " + "\n  ".join(reasons) + f"{more}\n{fix}"
+        )
+    return kept
+
+
+def _find(name: str, store: Store) -> str:
+    spellings = (name, PureWindowsPath(name).as_posix())  # the second also drops a leading "./"
+    return next((store.resolve(spelling) for spelling in spellings if spelling in store), name)
+
+
+def _reason(name: str, store: Store) -> str:
+    """The store's own words where it knows more, as for a rejected video or an ambiguous name."""
+    try:
+        return store.resolve(name)
+    except UnknownVideoError as error:
+        return name if str(error).startswith(f"{store.folder} has no") else str(error)

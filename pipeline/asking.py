@@ -1,0 +1,23 @@
+"""A question about a video file that need not be in any store."""
+
+from collections.abc import Sequence
+
+from framesift.models.qa.answering import Answer, answer, pose
+from framesift.models.qa.run import Run, open_run
+from framesift.pipeline.extractor import extract_video
+from framesift.schemas.storage import Location
+
+
+def ask(
+    run: Run | Location,
+    video: Location,
+    question: str,
+    choices: Sequence[str] = (),
+    *,
+    top: int = 5,
+    device: str = "auto",
+) -> Answer:
+    """Makes the video's features by the run's own recipe, and answers from them."""
+    run = open_run(run)
+    pose(run, question, choices, top)  # a mistake in the question should not wait for the networks
+    return answer(run, extract_video(video, run.recipe, device), question, choices, top=top, device=device)

@@ -1,0 +1,91 @@
+"""The whole story on generated videos, with ResNet-18 in the place of ResNet-50 to save time."""
+
+import json
+import re
+
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from benchmarks.qa_accuracy import with_splits, with_videos_shuffled
+from framesift.cli import demo
+from framesift.cli.main import app
+from framesift.models import evaluate, train
+from framesift.pipeline import ask
+from framesift.schemas import FramesiftError
+from framesift.schemas.questions import read_questions
+
+
+def framesift(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(demo, "EXTRACTION", {"appearance": "resnet18", "motion": "resnet18-differences", "samples": 3})
+        try:
+            (folder / "printed.txt").write_text(framesift("demo", folder))
+        except FramesiftError as error:
+            if "download" not in str(error):
+                raise
+            pytest.skip("needs ResNet-18's weights")
+        yield folder
+
+
+def test_the_demo_ends_with_right_answers_and_pictures_and_runs_twice(folder):
+    printed = (folder / "printed.txt").read_text()
+    assert re.findall(r"\? ([a-z ]+) \(\d+%\): correct", printed) == ["blue", "top right", "down"]
+    for picture in ("answer.png", "sampling.png", "run/curves.png"):
+        assert Image.open(folder / picture).width > 500
+    assert framesift("demo", folder) == printed
+
+
+def test_the_demo_keeps_out_of_a_folder_in_use(tmp_path):
+    (tmp_path / "questions.parquet").write_text("mine")
+    with pytest.raises(FramesiftError, match="not the demo's"):
+        framesift("demo", tmp_path)
+
+
+def held_out(folder, run_dir, task, shuffle):
+    questions = with_splits(read_questions(folder / "questions.parquet"), test=32, val=12)
+    questions = with_videos_shuffled(questions) if shuffle else questions
+    settings = demo.TRAINING | {"task": task, "word_vectors": "none", "device": "cpu"}
+    return evaluate(train(folder / "store.zarr", questions, run_dir, **settings), folder / "store.zarr", questions)
+
+
+def test_colour_place_and_direction_are_learned_from_the_video(folder, tmp_path):
+    report = held_out(folder, tmp_path / "true", "open", shuffle=False)
+    assert report.by_type.keys() == {"colour", "place", "direction"}
+    assert min(report.by_type.values()) >= 0.9
+    shuffled = held_out(folder, tmp_path / "shuffled", "open", shuffle=True)
+    assert max(shuffled.by_type.values()) < 0.5  # chance is 0.25, give or take 0.08 on 32 videos
+    assert shuffled.figure == pytest.approx(shuffled.prior, abs=0.12)
+
+
+def test_multiple_choice_is_learned_from_the_video(folder, tmp_path):
+    report = held_out(folder, tmp_path / "true", "choice", shuffle=False)
+    assert report.figure > 0.75 > 0.4 > report.prior
+    assert held_out(folder, tmp_path / "shuffled", "choice", shuffle=True).figure < 0.5
+
+
+def test_counting_is_learned_from_the_video(folder, tmp_path):
+    report = held_out(folder, tmp_path / "true", "count", shuffle=False)
+    assert report.figure < report.prior / 3
+    assert held_out(folder, tmp_path / "shuffled", "count", shuffle=True).figure > 0.8 * report.prior
+
+
+def test_asking_about_a_file_agrees_with_the_store(folder, tmp_path):
+    stored = evaluate(folder / "run", folder / "store.zarr", folder / "questions.parquet").predictions[0]
+    video = folder / "videos" / stored.video
+    best, probability = ask(folder / "run", video, stored.question).top[0]
+    assert (best, probability) == (stored.prediction, pytest.approx(stored.probability, abs=0.05))
+
+    question = r"What colour is the ball $\frac{$?"
+    printed = framesift("ask", folder / "run", video, question, "--json", "--top", 2, "--plot", tmp_path / "plot.png")
+    assert [top["answer"] for top in json.loads(printed)["top"]][:-1] == [json.loads(printed)["answer"]]
+    assert json.loads(printed)["unknown_words"] == ["frac"]
+    assert Image.open(tmp_path / "plot.png").width > 500

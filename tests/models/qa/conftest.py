@@ -1,0 +1,17 @@
+import pytest
+
+from framesift.models import train
+from tests.models.qa.made_up import SMALL, make_questions, make_store
+
+
+@pytest.fixture(scope="session")
+def small_store(tmp_path_factory):
+    return make_store(tmp_path_factory.mktemp("small") / "store")
+
+
+@pytest.fixture(scope="session")
+def small_run(small_store, tmp_path_factory):
+    """Has learned the open questions. Tests must not change it."""
+    return train(
+        small_store, make_questions(), tmp_path_factory.mktemp("small") / "run", epochs=12, **SMALL | {"batch_size": 4}
+    )
