@@ -52,6 +52,7 @@ setup(
             "mypy>=1.13",
             "psutil>=6",
             "pytest>=8",
+            "pytest-xdist>=3.6",
             "ruff>=0.8",
             "tensorstore>=0.1.70",
             "xarray>=2025.9",

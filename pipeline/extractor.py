@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from framesift.models.devices import resolve_devices
 from framesift.models.features.network import fastest_precision
+from framesift.models.resources import usable_cores, usable_memory
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Reading
 from framesift.pipeline.inference import Inference, coarsest
 from framesift.pipeline.regenerating import EarlierStore, Reused
-from framesift.pipeline.resources import usable_cores, usable_memory
 from framesift.pipeline.sources import fetched, storable
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.features import VideoFeatures
@@ -68,7 +68,8 @@ class Extractor:
     def load_networks(self) -> Precision:
         """Loads those that every video will need, and returns the precision that they run in."""
         names = [name for name in self.recipe.streams if not (self.earlier and name in self.earlier.streams)]
-        return coarsest(self.inference.load(name, self.inference.precision) for name in names)
+        precisions = [self.inference.load(name, self.inference.precision) for name in names]
+        return coarsest(precisions or [self.inference.precision])
 
     def submit(self, video: Record, url: str) -> Future[Outcome]:
         return self.threads.submit(self.extract, video, url)

@@ -113,7 +113,7 @@ class _Plan(_WithExtractor):
     def __init__(self, request: Request) -> None:
         self.request = request
 
-    def process(self, paths: list[Location]) -> Iterator[Job]:
+    def process(self, paths: list[Any]) -> Iterator[Job]:
         def get_ready(settings: Settings) -> Precision:
             return self.extractor(settings).load_networks()
 
@@ -146,7 +146,7 @@ class _Extract(_WithExtractor):
         self.ahead: deque[tuple[Future[Outcome], Any, Any]] = deque()
 
     def process(
-        self, path: Location, timestamp: Any = beam.DoFn.TimestampParam, window: Any = beam.DoFn.WindowParam
+        self, path: Any, timestamp: Any = beam.DoFn.TimestampParam, window: Any = beam.DoFn.WindowParam
     ) -> Iterator[Any]:
         extractor, url = self.extractor(self.settings), absolute(path)
         video = Record(storable(os.fspath(path)), "pending", storable(url), 0, "")

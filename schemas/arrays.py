@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.abc.store import Store
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
+from zarr.storage import MemoryStore, StorePath
 
 from framesift.schemas.header import METADATA, Header
 from framesift.schemas.storage import Folder
+from framesift.schemas.zarr_reader import ZarrReader
 
 # Rows are addressed through the index, so reading never depends on the length in an array's metadata.
 ENDLESS = 2**40
@@ -43,9 +43,8 @@ class ArrayLayout:
         return files[self.key(0)].to_bytes()
 
     def open(self, folder: Folder, name: str) -> zarr.Array:
-        store: Store = LocalStore(folder.url) if folder.is_local else FsspecStore.from_url(folder.url)
         metadata = self._create({}, 0).metadata.update_shape((ENDLESS, *self.row_shape))
-        return zarr.Array(zarr.AsyncArray(metadata, StorePath(store.with_read_only(True), name)))
+        return zarr.Array(zarr.AsyncArray(metadata, StorePath(ZarrReader(folder), name)))
 
     def _create(self, files: dict[str, Any], rows: int) -> zarr.Array:
         shard_shape = (self.shard_size, *self.row_shape)

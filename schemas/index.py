@@ -115,7 +115,7 @@ def fold(log: pa.Table) -> pa.Table:
     outcomes = _last_of_each(video, job, ~is_intent & ~is_overruled)
     intents = _last_of_each(video, 2 * job + _mask(pc.is_valid(log["reason"])), is_intent)
     settled_by = np.full(len(log), -1)
-    settled_by[video[outcomes]] = job[outcomes]
+    np.maximum.at(settled_by, video[~is_intent], job[~is_intent])
     is_open = _mask(_has_status(log, "pending"))[intents] & (job[intents] > settled_by[video[intents]])
     keep = np.concatenate([outcomes, intents[is_open]])
     kept = log.take(pa.Array.from_buffers(pa.int64(), len(keep), [None, pa.py_buffer(keep)]))

@@ -115,9 +115,14 @@ class Folder:
         return locate(f"{self.url}/{name}" if name else self.url)
 
     @retried
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
         filesystem, path = self.locate(name)
-        return filesystem.cat_file(path)
+        return filesystem.cat_file(path, start=start, end=end)
+
+    @retried
+    def size_of(self, name: str) -> int:
+        filesystem, path = self.locate(name)
+        return filesystem.size(path)
 
     def read_if_present(self, name: str) -> bytes | None:
         try:

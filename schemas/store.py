@@ -1,6 +1,5 @@
 """Reading a store."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -21,8 +20,8 @@ from framesift.schemas.storage import Folder, Location, in_parallel
 if TYPE_CHECKING:
     import zarr
 
-# What Zarr's codecs raise on bytes that are cut or altered. Storage errors are OSError or a client's own.
-DECODING_ERRORS = (ValueError, RuntimeError, IndexError)
+# What reading raises when a file is missing, cut or altered, as opposed to when the storage is out of reach.
+DAMAGE = (FileNotFoundError, ValueError, RuntimeError, IndexError)
 
 
 def open_store(location: Location) -> "Store":
@@ -39,7 +38,7 @@ class Store(Mapping[str, VideoFeatures]):
         self.recipe = self.header.recipe
         self.index = read_index(self.folder)
         self._stored: pa.Table = self.index.where("stored").combine_chunks()
-        self._arrays: dict[tuple[int, str], zarr.Array] = {}
+        self._arrays: dict[str, zarr.Array] = {}
 
     def __repr__(self) -> str:
         return f"<Store {self.folder}: {len(self)} videos>"
@@ -86,23 +85,22 @@ class Store(Mapping[str, VideoFeatures]):
         found = self._stored.select(["row", "checksums"]).take(pa.array([self._positions[i] for i in ids], pa.int64()))
         try:
             values = _read_rows(self.array(array), found["row"].to_numpy())
-        except DECODING_ERRORS as error:
-            raise self._damage(ids, array, "can't be decoded") from error
+        except DAMAGE as error:
+            self._arrays.pop(array, None)  # it remembers where chunks lie, which a repair may have changed
+            raise self._damage(ids, array, "is missing or can't be decoded") from error
         position = arrays.numeric_names(self.header).index(array)
         for video_id, row, checksums in zip(ids, values, found["checksums"].to_pylist(), strict=True):
-            # A missing shard reads as fill values, with no error from Zarr.
             if arrays.checksum(row) != checksums[position]:
-                raise self._damage([video_id], array, "is missing or altered")
+                raise self._damage([video_id], array, "is not what was written")
         return values
 
     def array(self, name: str) -> "zarr.Array":
         """By row, with no checks."""
         from framesift.schemas import arrays
 
-        key = (os.getpid(), name)  # a forked DataLoader worker can't use its parent's cloud client
-        if key not in self._arrays:
-            self._arrays[key] = arrays.layouts(self.header)[name].open(self.folder, name)
-        return self._arrays[key]
+        if name not in self._arrays:
+            self._arrays[name] = arrays.layouts(self.header)[name].open(self.folder, name)
+        return self._arrays[name]
 
     def info(self) -> dict[str, Any]:
         """What `framesift info --json` prints."""

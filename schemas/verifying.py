@@ -25,7 +25,7 @@ from framesift.schemas.index import (
 )
 from framesift.schemas.records import Record
 from framesift.schemas.storage import Location
-from framesift.schemas.store import DECODING_ERRORS, Store, open_store
+from framesift.schemas.store import DAMAGE, Store, open_store
 from framesift.schemas.writing import StoreWriter
 
 
@@ -79,7 +79,7 @@ class Check:
         try:
             ids = self.store.array("video_id")[_row(videos[0]) : _row(videos[-1]) + 1]
             has_ids = all(np.asarray(ids)[_row(video) - _row(videos[0])] == video.id for video in videos)
-        except DECODING_ERRORS:
+        except DAMAGE:
             has_ids = False
         if not has_ids:
             self._found(self.writer.key("video_id", shard), partial(self._rewrite, "video_id", shard, videos))

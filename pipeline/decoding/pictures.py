@@ -16,8 +16,8 @@ LUMA_ROWS = 64
 PLAIN_LUMA = {"gray", "nv12", "nv21", "yuva420p"} | {
     f"yuv{full}{chroma}p" for full in ("", "j") for chroma in (410, 411, 420, 422, 440, 444)
 }
-# swscale's bilinear filter antialiases. Without full chroma its output is also 1.5 levels too dark.
-FILTER = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
+# Without these, swscale halves the colour resolution and its output is 1.5 levels too dark.
+EXACT = Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
 
 
 class LumaRows:
@@ -54,7 +54,7 @@ class Orientation:
     @staticmethod
     def of(first: av.VideoFrame, stream: av.VideoStream) -> "Orientation":
         aspect = stream.sample_aspect_ratio or Fraction(1)
-        aspect = aspect if Fraction(1, 8) <= aspect <= 8 else Fraction(1)
+        aspect = aspect if 0.125 <= aspect <= 8 and abs(aspect - 1) > 0.01 else Fraction(1)  # broken, or mere rounding
         matrix = first.side_data.get("DISPLAYMATRIX")
         if matrix is None:
             return Orientation(False, 0, aspect)
@@ -67,13 +67,16 @@ class Resizer:
 
     def __init__(self, orientation: Orientation, size: int | None) -> None:
         self.orientation, self.width, self.height = orientation, size, size
+        self.filter = int(EXACT | (Interpolation.BILINEAR if size else Interpolation.BICUBIC))  # both antialias
         self.reformatter = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
         if self.width is None:
             self.width, self.height = max(round(frame.width * self.orientation.pixel_aspect), 1), frame.height
         # swscale writes planes twice as fast as interleaved RGB, and the values are the same.
-        resized = self.reformatter.reformat(frame, self.width, self.height, "gbrp", interpolation=FILTER, threads=1)
+        resized = self.reformatter.reformat(
+            frame, self.width, self.height, "gbrp", interpolation=self.filter, threads=1
+        )
         green, blue, red = map(_pixels, resized.planes)
         picture = np.array([red, green, blue])
         if self.orientation.is_mirrored:

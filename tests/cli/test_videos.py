@@ -1,0 +1,83 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from framesift.cli.main import main
+from tests.awkward_videos import scene
+from tests.videos import write_collection
+
+
+@pytest.fixture
+def framesift(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["framesift", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_extract_info_and_verify(framesift, tiny, tmp_path):
+    write_collection(tmp_path / "videos", 2)
+    for name in ("[red]bad\x1b.mp4", "v00.srt", "._v00.mp4"):
+        (tmp_path / "videos" / name).touch()
+    status, out, err = framesift("extract", "videos", "--job_name", "mine", "store", "--recipe", tiny)
+    assert status == 3 and out.startswith("2 extracted, 0 already stored, 1 rejected")
+    assert "Rejected [red]bad\\x1b.mp4: the file is empty" in err and "skipped 2" in err and "networks" in err
+
+    facts = json.loads(framesift("info", "store", "--json")[1])
+    assert (facts["videos"], facts["pending"], facts["rejected"][0]["id"]) == (2, 0, "[red]bad\x1b.mp4")
+    assert facts["bytes"] == sum(path.stat().st_size for path in (tmp_path / "store").rglob("*") if path.is_file())
+    assert "4×2×2×512 from resnet18, random weights" in framesift("info", "store")[1]
+
+    assert framesift("extract", "videos/v0*", "store")[0] == 0
+    assert framesift("extract", "--from", "store", "new", "--appearance", "none")[0] == 3
+    assert framesift("verify", "store")[0] == 0
+    (tmp_path / "store/motion/c/0/0/0").unlink()
+    status, out, _ = framesift("verify", "store")
+    assert status == 1 and "v01.mp4: motion/c/0/0/0 is missing" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("extract videos", 2, "VIDEOS... STORE"),
+        ("extract videos store --recipie quick", 2, "Did you mean --recipe?"),
+        ("extract --from a a", 2, "new one"),
+        ("extract nowhere store", 1, "nowhere does not exist"),
+        ("extract empty store", 1, "Found no videos"),
+        ("extract videos store --recipe quick --device cuda:99", 1, "cuda:99 was asked for"),
+        ("extract videos store --appearance none --motion-weights gone.pth", 1, "--recipe quick"),
+        ("extract videos store --appearance none --motion-weights videos/v00.mp4", 1, "not a file of weights"),
+        ("info videos", 1, "not a framesift store"),
+        ("info store", 1, "no store at"),
+        ("sample nowhere.mp4", 1, "does not exist"),
+        ("sample videos", 1, "Is a directory"),
+        ("sample videos/v00.mp4 --plot a.xyz", 2, ".png"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing(framesift, tmp_path, arguments, status, message):
+    write_collection(tmp_path / "videos", 1)
+    (tmp_path / "empty").mkdir()
+    result = framesift(*arguments.split())
+    assert result[:2] == (status, "") and message in result[2]
+    assert not (tmp_path / "store").exists()
+
+
+def test_sample(framesift, awkward, tmp_path):
+    status, out, _ = framesift("sample", awkward / "rotate_90.mp4", "--json", "--plot", "a/plot.png", "--frames", "f")
+    found = json.loads(out)
+    assert (status, found["frames"], len(found["saliency"])) == (0, 64, 63)
+    assert found["timestamp"] == pytest.approx(np.array(found["frame_index"]) / 25)
+    for frame, file in zip(found["frame_index"], sorted((tmp_path / "f").iterdir()), strict=True):
+        assert np.abs(np.array(Image.open(file), float) - scene(frame)).mean() < 3
+    assert Image.open(tmp_path / "a/plot.png").width > 1000
+    assert framesift("sample", awkward / "frames_1.mp4", "--plot", "one.png")[0] == 0
+    status, _, err = framesift("sample", awkward / "half.mp4")
+    assert status == 1 and "cut short" in err

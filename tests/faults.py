@@ -1,0 +1,25 @@
+"""Decoders that crash, hang or are killed on files whose names say so, as FFmpeg can on bad bytes."""
+
+import sys
+
+FAULTY_DECODER = """
+import ctypes, os, signal, time
+from framesift.pipeline.decoding import worker
+
+def read_video(path, *arguments, real=worker.read_video, **options):
+    name = os.path.basename(path)
+    if name.startswith("flaky") and not os.path.exists(path + ".tried"):
+        open(path + ".tried", "w").close()
+        os.abort()
+    if name.startswith("crash"):
+        ctypes.string_at(0)
+    if name.startswith("hang"):
+        time.sleep(600)
+    if name.startswith("greedy"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return real(path, *arguments, **options)
+
+worker.read_video = read_video
+worker.main()
+"""
+COMMAND = [sys.executable, "-c", FAULTY_DECODER]

@@ -1,0 +1,132 @@
+import hashlib
+
+import msgspec
+import pytest
+import torch
+
+from framesift.models.downloads import download
+from framesift.models.features import resnext3d
+from framesift.models.features.recipes import resolve_recipe
+from framesift.models.features.weights import load_body, random_state
+from framesift.schemas import FramesiftError, UsageError
+from tests.servers import serving_files
+
+SEEDED = {"appearance_weights": "random", "motion_weights": "random"}
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
+
+
+def motion(**changes):
+    return resolve_recipe("mstr", {"appearance": "none", **changes}).streams["motion"]
+
+
+def published_resnext():
+    """The published file's keys and shapes, from its layer list; each tensor is filled with its own number."""
+    shapes, channels = {"conv1.weight": (64, 3, 7, 7, 7), "fc.weight": (400, 2048), "fc.bias": (400,)}, 64
+    norms = {"bn1": 64}
+    for layer, (width, blocks) in enumerate([(128, 3), (256, 4), (512, 23), (1024, 3)], 1):
+        shapes[f"layer{layer}.0.downsample.0.weight"] = (2 * width, channels, 1, 1, 1)
+        norms[f"layer{layer}.0.downsample.1"] = 2 * width
+        for block in range(blocks):
+            convs = [(width, channels, 1, 1, 1), (width, width // 32, 3, 3, 3), (2 * width, width, 1, 1, 1)]
+            for number, shape in enumerate(convs, 1):
+                shapes[f"layer{layer}.{block}.conv{number}.weight"] = shape
+                norms[f"layer{layer}.{block}.bn{number}"] = shape[0]
+            channels = 2 * width
+    for name, size in norms.items():
+        shapes |= {f"{name}.{part}": (size,) for part in ("weight", "bias", "running_mean", "running_var")}
+    return {f"module.{key}": torch.tensor(float(n)).expand(shape) for n, (key, shape) in enumerate(shapes.items())}
+
+
+def test_the_published_resnext_checkpoint_downloads_once_and_loads(tmp_path):
+    state = published_resnext()
+    checkpoint = {"arch": "resnext-101", "epoch": 200, "state_dict": state, "optimizer": {}}
+    torch.save(checkpoint, tmp_path / "resnext.pth", _use_new_zipfile_serialization=False)
+    with serving_files(tmp_path) as address:
+        stream = motion(motion_weights=f"http://{address}/resnext.pth?token=SECRET")
+    assert stream.checksum == hashlib.sha256((tmp_path / "resnext.pth").read_bytes()).hexdigest()
+    assert "SECRET" not in stream.weights
+    loaded = load_body("motion", stream).state_dict()
+    assert all(torch.equal(loaded[key[7:]], values) for key, values in state.items() if ".fc." not in key)
+
+
+def test_a_wrong_or_missing_download_is_an_error_that_names_the_ways_out(tmp_path):
+    (tmp_path / "page.pth").write_text("<html>quota exceeded</html>")
+    with serving_files(tmp_path) as address:
+        for name, cause in (("page.pth", "checksum"), ("gone.pth", "Can't download")):
+            stream = msgspec.structs.replace(motion(), weights=f"http://{address}/{name}")
+            with pytest.raises(FramesiftError, match=f"{cause}.*--motion-weights.*--recipe quick"):
+                load_body("motion", stream)
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+
+
+def test_addresses_that_differ_in_their_query_are_different_files(tmp_path):
+    with serving_files(tmp_path) as address:
+        for text in ("one", "two"):
+            (tmp_path / "get").write_text(text)
+            assert download(f"http://{address}/get?id={text}").read_text() == text
+
+
+def test_weights_that_are_not_the_networks_are_refused(tmp_path):
+    path, state = tmp_path / "weights.pth", published_resnext()
+    cases = {
+        "no conv1.weight of shape": {"conv1.weight": torch.zeros(1)},
+        "no place for layer3.23": state | {"module.layer3.23.conv1.weight": torch.zeros(1)},
+        "only tensors": {"state_dict": state, "code": resnext3d.build_body},
+    }
+    for message, checkpoint in cases.items():
+        torch.save(checkpoint, path)
+        with pytest.raises(FramesiftError, match=message):
+            load_body("motion", motion(motion_weights=path))
+
+
+def test_a_file_that_changed_since_the_store_was_made_is_refused(tmp_path):
+    (tmp_path / "weights.pth").write_text("before")
+    stream = motion(motion_weights=tmp_path / "weights.pth")
+    (tmp_path / "weights.pth").write_text("after")
+    with pytest.raises(FramesiftError, match="checksum"):
+        load_body("motion", stream)
+
+
+def test_seeded_weights_never_change():
+    """Stores record only the word "random", so these numbers are part of the format."""
+    state = random_state(torch.nn.Sequential(torch.nn.Conv2d(1, 2, 1), torch.nn.BatchNorm2d(2)))
+    released = [-0.5097, -1.8974, 0.0305, 0.0169, 0.861, 1.1826, 0.0228, -0.0714, -0.0474, 0.0474, 0.9266, 1.0644]
+    assert torch.cat([values.flatten() for values in state.values()]).tolist() == pytest.approx(released, abs=1e-4)
+
+
+class TestRecipes:
+    def test_weights_count_by_checksum_and_not_by_place(self, tmp_path):
+        for name, text in {"a": "same", "b": "same", "c": "other"}.items():
+            (tmp_path / name).write_text(text)
+        a, b, c = (resolve_recipe("quick", {"motion_weights": tmp_path / name}) for name in "abc")
+        assert a.fingerprint == b.fingerprint != c.fingerprint
+
+    @pytest.mark.parametrize("kind", ["json", "yaml"])
+    def test_a_stores_recipe_reads_back_from_a_file(self, kind, tmp_path):
+        recipe = resolve_recipe("mstr", {"samples": 3, "grid": 7, **SEEDED})
+        (tmp_path / f"recipe.{kind}").write_bytes(b"\xef\xbb\xbf" + getattr(msgspec, kind).encode(recipe))
+        assert resolve_recipe(tmp_path / f"recipe.{kind}", {}) == recipe
+
+    @pytest.mark.parametrize(
+        ("base", "changes", "message"),
+        [
+            ("fast", {}, "Unknown recipe"),
+            ("quick", {"motion": "i3d"}, "Unknown network"),
+            ("quick", {"grid": 3}, "grid"),
+            ("quick", {"samples": 0}, "samples"),
+            ("quick", {"appearance": "none", "motion": "none"}, "at least one"),
+            ("quick", {"motion": "none", "motion_weights": "random"}, "no motion network"),
+        ],
+    )
+    def test_mistakes(self, base, changes, message):
+        with pytest.raises(UsageError, match=message):
+            resolve_recipe(base, changes)
+
+    def test_a_mistyped_setting_in_a_file_is_named(self, tmp_path):
+        (tmp_path / "r.toml").write_text('[streams.appearance]\nnetwork = "resnet50"\ngird = 2')
+        with pytest.raises(FramesiftError, match="unknown field `gird`"):
+            resolve_recipe(tmp_path / "r.toml", {})

@@ -1,0 +1,109 @@
+"""The real command, killed, interrupted, frozen and run twice at once."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from framesift.pipeline import extract
+from framesift.schemas import open_store, verify
+from tests.pipeline.conftest import assert_same
+
+COPIES = 20
+
+
+@pytest.fixture
+def many(videos, expected):
+    """`videos` grown to 100, with what each should give."""
+    for name in expected:
+        for copy in range(1, COPIES):
+            shutil.copy(videos / name, videos / f"{copy}-{name}")
+    return {path.name: expected[path.name[-7:]] for path in videos.iterdir()}
+
+
+@pytest.fixture
+def launch(videos, tiny, tmp_path):
+    jobs = []
+
+    def launch():
+        """Returns as soon as the job has made its first commit."""
+        log, command = tmp_path / "store/log", [sys.executable, "-m", "framesift.cli", "extract"]
+        before = len(list(log.glob("*-*")))
+        arguments = [videos, tmp_path / "store", "--recipe", tiny, "--shard-size", "3"]
+        jobs.append(job := psutil.Popen([*command, *arguments], start_new_session=True, stderr=subprocess.PIPE))
+        while len(list(log.glob("*-*"))) == before:
+            assert job.poll() is None, job.stderr.read()
+            time.sleep(0.005)
+        return job
+
+    yield launch
+    for job in jobs:
+        if job.poll() is None:
+            job.kill()
+
+
+def assert_gone(processes):
+    def is_alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 20
+    while any(map(is_alive, processes)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_kills_at_random_moments_lose_no_commit(launch, many, videos, tmp_path):
+    store, moments, rows = tmp_path / "store", random.Random(7), {}
+    for stop in ("kill the job alone", "Ctrl-C", "kill all"):
+        job = launch()
+        time.sleep(moments.uniform(0, 0.1))
+        decoders = job.children()
+        if stop == "kill the job alone":
+            job.kill()
+        else:
+            os.killpg(job.pid, signal.SIGINT if stop == "Ctrl-C" else signal.SIGKILL)
+        assert job.wait(30) != 0 and decoders
+        assert_gone(decoders)
+        assert b"Traceback" not in job.stderr.read()
+
+        partial = open_store(store)
+        assert_same(store, {video_id: many[video_id] for video_id in partial})
+        assert partial.info()["pending"] == len(many) - len(partial)
+        assert rows.items() < (rows := {video_id: partial.record(video_id).row for video_id in partial}).items()
+    assert extract(videos, store).extracted == len(many) - len(rows)
+    assert_same(store, many)
+    assert verify(store).is_sound
+
+
+def test_a_frozen_job_blocks_nobody_and_spoils_nothing_when_it_wakes(launch, many, videos, tmp_path):
+    frozen = launch()
+    os.killpg(frozen.pid, signal.SIGSTOP)
+    assert extract(videos, tmp_path / "store").extracted > 0
+    rows = open_store(tmp_path / "store").index.where("stored")["row"].to_pylist()
+    os.killpg(frozen.pid, signal.SIGCONT)
+    assert frozen.wait(60) == 0
+    assert open_store(tmp_path / "store").index.where("stored")["row"].to_pylist() == rows
+    assert_same(tmp_path / "store", many)
+    assert verify(tmp_path / "store").is_sound
+
+
+def test_two_jobs_add_to_one_store_while_it_is_read(launch, many, videos, tmp_path):
+    others = shutil.copytree(videos, tmp_path / "top/others", ignore=shutil.ignore_patterns("*-*"))
+    everything = many | {f"others/{path.name}": many[path.name] for path in others.iterdir()}
+    job = launch()
+    extract(tmp_path / "top", tmp_path / "store")
+    while job.poll() is None:
+        for video_id, video in open_store(tmp_path / "store").items():
+            assert (video.motion == everything[video_id].motion).all()
+    assert job.wait() == 0
+    assert_same(tmp_path / "store", everything)
+    assert verify(tmp_path / "store").is_sound

@@ -1,0 +1,58 @@
+import apache_beam as beam
+import numpy as np
+import pytest
+from apache_beam.testing.util import assert_that, equal_to
+
+from framesift.pipeline import ExtractFeatures, ExtractToStore, extract
+from framesift.pipeline.runners import pipeline_options, split_beam_arguments
+from framesift.schemas import UsageError, open_store
+from tests.pipeline.conftest import assert_same
+
+
+def test_a_store_from_a_users_own_pipeline(videos, expected, tiny, tmp_path):
+    (videos / "bad.mp4").touch()
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        records = pipeline | beam.Create(list(videos.iterdir())) | ExtractToStore(tmp_path / "store", recipe=tiny)
+        statuses = records | beam.Map(lambda record: (record.id, record.status))
+        assert_that(statuses, equal_to([("bad.mp4", "rejected"), *((name, "stored") for name in expected)]))
+    assert_same(tmp_path / "store", expected)
+    assert open_store(tmp_path / "store").index.is_published
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        assert_that(pipeline | beam.Create([videos]) | ExtractToStore(tmp_path / "store"), equal_to([]))
+
+
+def test_features_in_a_users_own_pipeline(videos, expected, tiny):
+    (videos / "bad.mp4").touch()
+
+    def summary(video):
+        return video.id.rpartition("/")[2], float(video.motion.sum(dtype=np.float64))
+
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        results = pipeline | beam.Create(list(videos.iterdir())) | ExtractFeatures(tiny)
+        assert_that(results.features | beam.Map(summary), equal_to(list(map(summary, expected.values()))))
+        assert_that(results.rejected | beam.Map(lambda r: r.reason[:17]), equal_to(["the file is empty"]), label="bad")
+
+
+def test_repeated_bundles_commit_once(videos, expected, tiny, tmp_path):
+    extract(videos, tmp_path / "store", recipe=tiny, shard_size=2, beam_args=["--direct_runner_bundle_repeat", "2"])
+    assert_same(tmp_path / "store", expected)
+    assert len(list((tmp_path / "store/claims").iterdir())) == 3
+
+
+def test_beam_options_come_in_either_form_among_the_paths():
+    words = ["a", "--job_name", "a", "--streaming", "b", "--direct_num_workers=2", "store"]
+    options, paths = split_beam_arguments(words)
+    assert (options, paths) == (["--job_name", "a", "--streaming", "--direct_num_workers=2"], ["a", "b", "store"])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [(["--runer=x"], "Did you mean --runner"), (["--num_workers=few"], "invalid int"), (["--runner=Spork"], "Spork")],
+)
+def test_a_mistyped_option_is_an_error(words, message):
+    with pytest.raises(UsageError, match=message):
+        pipeline_options(words)
+
+
+def test_the_direct_runner_downloads_nothing():
+    assert pipeline_options(["--runner=DirectRunner"]).get_all_options()["runner"].endswith("FnApiRunner")

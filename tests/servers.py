@@ -1,0 +1,107 @@
+"""Real storage servers on loopback. Clients get made-up credentials and their address, so they look nowhere else."""
+
+import http.client
+import http.server
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import fsspec
+
+
+@contextmanager
+def serving(handler):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+class QuietFiles(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+
+def serving_files(folder):
+    return serving(partial(QuietFiles, directory=folder))
+
+
+class Proxy(http.server.BaseHTTPRequestHandler):
+    """Passes requests on. `fault(method, path)` may give an error status, to send "before" or "after" doing so."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def __init__(self, port, cloud, *arguments):
+        self.port, self.cloud = port, cloud
+        super().__init__(*arguments)
+
+    def forward(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        when, status = self.cloud.fault(self.command, self.path) or ("never", 0)
+        headers, data = [], b""
+        if when != "before":
+            upstream = http.client.HTTPConnection("127.0.0.1", self.port)
+            upstream.request(self.command, self.path, body, {k: v for k, v in self.headers.items() if k != "Expect"})
+            answer = upstream.getresponse()
+            if when == "never":
+                status, headers, data = answer.status, answer.getheaders(), answer.read()
+            upstream.close()
+        length = dict(headers).get("Content-Length", 0) if self.command == "HEAD" else len(data)
+        self.send_response_only(status)
+        for name, value in [*((k, v) for k, v in headers if k.lower() not in OWN_HEADERS), ("Content-Length", length)]:
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
+
+
+OWN_HEADERS = ("content-length", "connection", "transfer-encoding")
+
+
+class Cloud:
+    def __init__(self, protocol):
+        self.url, self.fault = f"{protocol}://bucket", lambda method, path: None
+
+
+@contextmanager
+def cloud_storage(protocol, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = {
+        "s3": ["moto.server", "-H", "127.0.0.1", "-p", str(port)],
+        "gs": ["gcp_storage_emulator", "start", "-H", "127.0.0.1", "--port", str(port), "--in-memory"],
+    }[protocol]
+    server = subprocess.Popen([sys.executable, "-m", *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    cloud = Cloud(protocol)
+    try:
+        while True:
+            assert server.poll() is None
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                break
+            time.sleep(0.1)
+        with serving(partial(Proxy, port, cloud)) as address:
+            s3 = {"endpoint_url": f"http://{address}", "key": "made-up", "secret": "made-up"}
+            gcs = {"endpoint_url": f"http://{address}", "token": "anon", "project": "made-up"}
+            monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+            monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+            monkeypatch.setenv(
+                "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false"
+            )  # it would ask Google for the bucket's type
+            for name, options in {"s3": s3, "gs": gcs, "gcs": gcs}.items():
+                monkeypatch.setenv(f"FSSPEC_{name.upper()}", json.dumps(options))
+                monkeypatch.setitem(fsspec.config.conf, name, options)
+            cloud.filesystem = fsspec.filesystem(protocol, use_listings_cache=False)
+            cloud.filesystem.mkdir("bucket")
+            yield cloud
+    finally:
+        server.kill()
+        server.wait()
