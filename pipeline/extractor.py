@@ -4,7 +4,7 @@ import os
 import threading
 import time
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -52,7 +52,7 @@ class Extractor:
         if settings.earlier_store:
             self.earlier = EarlierStore(open_store(settings.earlier_store), self.recipe, settings.reuse_only_float32)
         self.on_outcome: Callable[[Record], None] = lambda record: None
-        self.seconds: Counter[str] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
         self.failures_in_a_row = 0
         self.counting = threading.Lock()
 

@@ -60,7 +60,7 @@ class Network:
     @torch.inference_mode()
     def __call__(self, samples: Sequence[np.ndarray]) -> np.ndarray:
         """Up to `batch` samples of uint8 RGB, each (frame, 3, y, x), to their float16 features."""
-        padded = [*samples, *samples[:1] * (self.batch - len(samples))]
+        padded = [*samples, *[samples[0]] * (self.batch - len(samples))]
         return self.forward(torch.from_numpy(np.stack(padded))).numpy()[: len(samples)]
 
 

@@ -66,7 +66,7 @@ class FusedConv(nn.Module):
         super().__init__()
         self.weight, self.relu = nn.Buffer(channels_last(conv.weight.detach())), relu
         self.bias = nn.Buffer(torch.zeros(conv.out_channels) if conv.bias is None else conv.bias.detach())
-        self.stride, self.padding, self.dilation = list(conv.stride), list(conv.padding), list(conv.dilation)
+        self.stride, self.padding, self.dilation = list(conv.stride), list(map(int, conv.padding)), list(conv.dilation)
         self.groups = conv.groups
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:

@@ -88,5 +88,5 @@ class Resizer:
 def _pixels(plane: VideoPlane) -> np.ndarray:
     """A view of an 8-bit plane, without the padding of its lines."""
     stride = plane.line_size  # negative where pictures are stored bottom up, as in uncompressed AVI
-    lines = np.frombuffer(plane, np.uint8).reshape(plane.height, abs(stride))
+    lines = np.frombuffer(plane, np.uint8).reshape(plane.height, abs(stride))  # type: ignore[call-overload]
     return lines[:: 1 if stride > 0 else -1, : plane.width]

@@ -30,10 +30,10 @@ def serve(connection: socket.socket) -> None:
 
     send("ready")
     while True:
-        arguments = pickle.load(channel)
+        path, where, needs, budget = pickle.load(channel)
         last_sent = time.monotonic()
         try:
-            send(read_video(*arguments, heartbeat=heartbeat))
+            send(read_video(path, where, needs, budget, heartbeat))
         except BadVideoError as error:
             send(error)
         except MemoryError:

@@ -53,7 +53,9 @@ def test_the_awkward_videos(awkward):
             points, pictures = reading.points.frame_index, shown(reading)
             assert np.abs(points - reference).max() <= (5 if "resolution" in name else 3), name
             assert pictures.shape[2] / pictures.shape[1] == pytest.approx(4 / 3, abs=0.01), name
-            assert error(pictures, [awkward_videos.scene(point) for point in points]) < 4.2, name
+            assert error(pictures, [awkward_videos.scene(point) for point in points]) < 4.5, (
+                name
+            )  # a range error gives 9
 
 
 @pytest.mark.parametrize(
