@@ -27,7 +27,8 @@ from framesift.schemas import open_store
 from framesift.schemas.questions import TASKS, read_questions
 
 FOLDS = 5
-EVENT_VIDEO_FRAMES, EVENT_FRAMES = 240, 6
+GENERATED_SAMPLES = 4  # half the paper's, which halves the time
+EVENT_VIDEO_FRAMES, EVENT_FRAMES = 160, 8
 
 
 def with_splits(questions, test, val):
@@ -66,8 +67,8 @@ def cross_validate(store, questions, folds, work, **settings):
 
 
 def scenes(work):
-    questions = with_splits(write_collection(work / "videos", 256), test=48, val=16)
-    extract(work / "videos", work / "store", recipe="quick")
+    questions = with_splits(write_collection(work / "videos", 192), test=48, val=16)
+    extract(work / "videos", work / "store", recipe="quick", samples=GENERATED_SAMPLES)
     rows = []
     for task in TASKS:
         report = score(work / "store", questions, work / task, task=task)
@@ -79,14 +80,14 @@ def scenes(work):
 
 def event(work):
     rng, questions, events = random.Random(0), [], {}
-    for number, scene in enumerate(random_scenes(112)):
+    for number, scene in enumerate(random_scenes(104)):
         name, start = f"event-{number:03d}.mp4", rng.randrange(EVENT_VIDEO_FRAMES - EVENT_FRAMES)
         events[name] = range(start, start + EVENT_FRAMES)
         write_video(work / "videos" / name, scene.frames(EVENT_VIDEO_FRAMES, events[name]))
         questions += [question for question in scene.questions(name) if question.type in ("colour", "place")]
     rows = []
     for sampler in ("saliency", "uniform"):
-        extract(work / "videos", work / sampler, recipe="quick", sampler=sampler)
+        extract(work / "videos", work / sampler, recipe="quick", samples=GENERATED_SAMPLES, sampler=sampler)
         store = open_store(work / sampler)
         picked = zip(events.values(), store.read(events, "frame_index").tolist(), strict=True)
         caught = fmean(any(frame in event for frame in frames) for event, frames in picked)
@@ -111,7 +112,8 @@ def msvd(work):
     # Clips that were cut from one YouTube video share a fold.
     sources = sorted({question.video[:11] for question in questions})
     folds = {question.video: sources.index(question.video[:11]) % FOLDS for question in questions}
-    cross_validate(store, questions, folds, work, word_vectors=data / "embeddings" / "glove.6B.300d.subset.txt")
+    glove = data / "embeddings" / "glove.6B.300d.subset.txt"
+    cross_validate(store, questions, folds, work, word_vectors=glove, patience=3)
 
 
 def main():

@@ -148,7 +148,6 @@ def ask(
 ) -> None:
     """Answer a question about a video file."""
     from framesift import models, pipeline
-    from framesift.cli.answer_plot import plot_answer
     from framesift.cli.qa_output import describe_answer
 
     run, choices = models.open_run(run_dir), choices or []
@@ -157,6 +156,8 @@ def ask(
         messages.print(f"No training question had these words: {', '.join(answer.unknown_words)}")
     print(json.dumps(answer.summary(), indent=2) if as_json else printable(describe_answer(answer)))
     if plot:
+        from framesift.cli.answer_plot import plot_answer
+
         plot_answer(answer, pipeline.sample_video(video, run.recipe.sampler).pictures, plot)
 
 

@@ -12,7 +12,7 @@ from framesift.models.qa.model import Attention
 from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.tasks import ChoiceTask, Ranking
 from framesift.schemas import FramesiftError, UsageError, VideoFeatures
-from framesift.schemas.questions.question import Question, check_texts, words
+from framesift.schemas.questions.question import Question, check_texts, split_choices, words
 from framesift.schemas.storage import Location
 
 
@@ -40,7 +40,7 @@ class Answer:
 def pose(run: Run, question: str, choices: Sequence[str] = (), top: int = 5) -> Question:
     """Checks that the run can take this question."""
     if isinstance(choices, str):
-        choices = choices.split("|")
+        choices = split_choices(choices)
     choices = tuple(filter(None, map(str.strip, choices)))
     if isinstance(run.task, ChoiceTask) and not choices:
         raise UsageError('This run answers multiple-choice questions. Add --choices "first|second|third".')

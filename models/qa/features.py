@@ -1,20 +1,17 @@
 """Where features wait during training: on the device, in memory, or in the store."""
 
 import math
-import os
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from framesift.models.resources import usable_memory
 from framesift.schemas import FramesiftError, Store, UsageError
 
 PLACES = ("auto", "device", "memory", "stream")
 SHARE_OF_MEMORY = 0.5  # the rest is for the model, its batches and everyone else
 READ_BYTES = 128 * 2**20
-CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Features:
@@ -67,12 +64,3 @@ def _place_for(size: int, device: torch.device) -> str:
     if device.type == "cuda" and size < SHARE_OF_MEMORY * torch.cuda.mem_get_info(device)[0]:
         return "device"
     return "memory" if size < SHARE_OF_MEMORY * usable_memory() else "stream"
-
-
-def usable_memory() -> int:
-    """What this process may use: in a container, that is less than the machine has."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for path in CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)

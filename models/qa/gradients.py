@@ -1,7 +1,9 @@
-"""The forward and backward pass. On a GPU it is replayed as a CUDA graph, since launching its kernels takes longer
-than running them.
+"""The forward and backward pass.
+
+On a GPU it is replayed as a CUDA graph, since launching its many small kernels takes longer than running them.
 """
 
+import os
 from typing import NamedTuple
 
 import torch
@@ -30,7 +32,7 @@ class Backpropagation:
         self.model, self.device = model, device
         self.parameters = list(model.parameters())
         self.uses_bfloat16 = precision == "auto" and has_fast_bfloat16(device)
-        self.uses_graphs = device.type == "cuda"
+        self.uses_graphs = device.type == "cuda" and os.environ.get("FRAMESIFT_CUDA_GRAPHS") != "0"
         self.recordings: dict[tuple[torch.Size, ...], Recording] = {}
         if self.uses_graphs:
             # All graphs write to the same gradients, and share their working memory.

@@ -79,7 +79,7 @@ class SpatialLanguageConstraint(nn.Module):
         w1_q, w3_q = self.w1.q(q)[:, None, None], self.w3.q(q)[:, None, None]
         mask = self.w2(F.elu(w1_v + w1_q, inplace=True)).softmax(2, dtype=v.dtype)  # equation 3
         # Equations 4 and 5. A cell's mask is one number, so W·(mask ⊙ v) = mask ⊙ (W·v).
-        h = F.elu(mask * w3_v + w3_q, inplace=True)
+        h = F.elu((mask * w3_v).add_(w3_q), inplace=True)
         each_q = q[:, None].expand(-1, v.shape[1], -1).flatten(0, 1)
         clues, _ = self.condense(h.flatten(0, 1), each_q)
         return clues.unflatten(0, h.shape[:2]), mask[..., 0]

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from framesift.models.qa.matching import in_store, with_store_ids
 from framesift.models.qa.model import QaModel
-from framesift.models.qa.run import LAST, Manifest, Run, check_is_free, find_manifest
+from framesift.models.qa.run import BEST, LAST, Manifest, Run, check_is_free, find_manifest
 from framesift.models.qa.settings import GLOVE, LEARNED_VECTORS, Settings, resolve_settings
 from framesift.models.qa.tasks import fit_task
 from framesift.models.qa.vocabulary import RESERVED, Vocabulary
@@ -31,9 +31,15 @@ MAY_CHANGE = ("epochs", "patience")  # they say when to stop, and change no epoc
 @dataclass(frozen=True)
 class Plan:
     run: Run
+    found: Manifest | None  # what the folder held when the plan was made
     training: list[Question]
     validation: list[Question]
     word_vectors: Mapping[str, np.ndarray]  # empty when they are learned, or already in a checkpoint
+
+    def check_still_holds(self) -> None:
+        """Planning can take minutes, and comes before the folder is locked."""
+        if find_manifest(self.run.folder) != self.found:
+            raise FramesiftError(f"Another process has just trained {self.run.folder}. Run the command again.")
 
     def new_model(self) -> QaModel:
         model = self.run.new_model()
@@ -49,17 +55,18 @@ def prepare(
     store: Store, questions: Sequence[Question], folder: Folder, given: Mapping[str, Any], skip_missing: bool
 ) -> Plan:
     """Writes nothing, so a mistake leaves no run behind."""
-    saved = find_manifest(folder)
-    if saved is None:
+    found = find_manifest(folder)
+    if found is None:
         check_is_free(folder)
-    else:
-        Run(folder, saved).check_store(store)
+    # Until an epoch is saved there is nothing to spoil, so a false start may be corrected in place.
+    saved = found if {BEST, LAST} & set(folder.names()) else None
     source = given.get("word_vectors") and _full_name(os.fspath(given["word_vectors"]))
     given = {**given, "word_vectors": source and redact(source)}
-    settings = resolve_settings(given, saved.settings if saved else None)
+    settings = resolve_settings(given, found.settings if found else None)
     task_name, asked = select_task(questions, settings.task)
     settings = replace(settings, task=task_name)
     if saved:
+        Run(folder, saved).check_store(store)
         _check_settings(folder, saved.settings, settings)
 
     rows = in_store(with_store_ids(asked, store), store, skip_missing)
@@ -75,8 +82,6 @@ def prepare(
     vocabulary, vectors = Vocabulary.of(training), {}
     if settings.word_vectors != LEARNED_VECTORS and LAST not in folder.names():
         vectors = load_word_vectors(source or settings.word_vectors, vocabulary.known)
-    if saved:
-        return Plan(Run(folder, replace(saved, settings=settings)), training, validation, vectors)
     sizes = Counter(row.split for row in rows)
     manifest = Manifest(
         settings=settings,
@@ -88,7 +93,8 @@ def prepare(
         words=list(vocabulary.known),
         splits=splits,
     )
-    return Plan(Run(folder, manifest), training, validation, vectors)
+    run = Run(folder, replace(saved, settings=settings) if saved else manifest)
+    return Plan(run, found, training, validation, vectors)
 
 
 def _full_name(word_vectors: str) -> str:

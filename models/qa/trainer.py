@@ -19,6 +19,7 @@ from framesift.models.qa.curves import draw_curves
 from framesift.models.qa.dataset import as_store
 from framesift.models.qa.features import Features
 from framesift.models.qa.gradients import Backpropagation
+from framesift.models.qa.heap import reusing_memory
 from framesift.models.qa.prediction import predict
 from framesift.models.qa.preparation import Plan, prepare
 from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run, sole_writer
@@ -59,6 +60,7 @@ def train(
     with _borrow(where):
         trainer = Trainer(plan, where, precision)
         with sole_writer(plan.run.folder):
+            plan.check_still_holds()
             trainer.resume()
             videos = [] if trainer.is_finished() else [row.video for row in (*plan.training, *plan.validation)]
             trainer.fit(Features(store, videos, trainer.model.streams, where, features), on_progress)
@@ -96,7 +98,7 @@ class Trainer:
         if not self.history:
             videos = self._seed(epoch=0).permutation(sorted({example.video for example in self.training}))
             self.model.adapt(features.take(videos[: max(1, SHOWN_BYTES // features.video_bytes)].tolist()))
-        with ThreadPoolExecutor(1) as writer:  # an epoch is saved while the next one runs
+        with reusing_memory(), ThreadPoolExecutor(1) as writer:  # an epoch is saved while the next one runs
             saving = writer.submit(self.run.write_history, list(self.history))
             try:
                 while not self.is_finished():
@@ -125,7 +127,9 @@ class Trainer:
         train_loss = total.item() / len(self.training)
         rankings, val_loss = predict(self.model, self.plan.validation, self.validation, features, settings.batch_size)
         if not math.isfinite(train_loss + val_loss):
-            raise FramesiftError(f"The loss stopped being finite in epoch {number}. Try a lower --learning-rate.")
+            raise FramesiftError(
+                f"The loss stopped being finite in epoch {number}. Start with a lower --learning-rate."
+            )
         figure = self.run.task.figure([ranking[0][0] for ranking in rankings], self.plan.validation)
         return Epoch(number, rate, train_loss, val_loss, figure, round(time.perf_counter() - started, 3)), len(groups)
 

@@ -1,6 +1,5 @@
 """What the columns of each kind of file mean. Each format rewrites its rows into the columns of a user's own table."""
 
-import json
 import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
@@ -8,7 +7,17 @@ from string import ascii_lowercase
 
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.questions.cells import Row, decode, read_bytes
-from framesift.schemas.questions.question import TASKS, Question, Split, Task, check_texts, plain, whole_number, words
+from framesift.schemas.questions.question import (
+    TASKS,
+    Question,
+    Split,
+    Task,
+    check_texts,
+    plain,
+    split_choices,
+    whole_number,
+    words,
+)
 from framesift.schemas.storage import exists
 
 MSVD_MAPPING = "youtube_mapping.txt"
@@ -127,13 +136,7 @@ def _choice_cells(row: Row) -> list[str]:
 
 def _choices(row: Row) -> tuple[str, ...]:
     cells = row.get("choices") or row.get("options") or _choice_cells(row)
-    if isinstance(cells, str):
-        try:
-            cells = json.loads(cells, parse_int=str, parse_float=str) if cells.startswith("[") else cells.split("|")
-        except (ValueError, RecursionError):
-            cells = [cells]
-        if len(cells) < 2:
-            raise ValueError("the choices must be separated by |, as in red|green|blue")
+    cells = split_choices(cells) if isinstance(cells, str) else cells
     return tuple(filter(None, (str(cell).strip() for cell in cells)))
 
 

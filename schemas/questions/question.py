@@ -1,7 +1,10 @@
 """One row of the question table, and how its text is compared."""
 
+import ast
+import json
 import re
 import unicodedata
+from contextlib import suppress
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -53,6 +56,17 @@ def whole_number(text: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def split_choices(text: str) -> list[str]:
+    """Reads "a|b", or a list as JSON or pandas writes it. With no |, a line break, ; or , separates."""
+    if text.startswith("[") and len(text) <= MAX_CHOICES * MAX_CHARACTERS:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            items = (
+                ast.literal_eval(text) if text.startswith("['") else json.loads(text, parse_int=str, parse_float=str)
+            )
+            return [str(item) for item in items]
+    return text.split(next((separator for separator in "|\n;," if separator in text), "|"))
+
+
 def check_texts(question: str, choices: tuple[str, ...]) -> None:
     """Raises ValueError for what no model can read."""
     if max(map(len, (question, *choices))) > MAX_CHARACTERS:
@@ -60,4 +74,4 @@ def check_texts(question: str, choices: tuple[str, ...]) -> None:
     if not WORD.search(question):
         raise ValueError("the question has no words")
     if len(choices) == 1 or len(choices) > MAX_CHOICES:
-        raise ValueError(f"multiple choice needs 2 to {MAX_CHOICES} choices, not {len(choices)}")
+        raise ValueError(f"multiple choice needs 2 to {MAX_CHOICES} choices, as in red|green|blue, not {len(choices)}")

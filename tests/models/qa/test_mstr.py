@@ -2,6 +2,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch._subclasses import FakeTensor, FakeTensorMode
+from torch.utils._pytree import tree_map_only
 
 from framesift.models.qa.batches import Example, collate
 from framesift.models.qa.model import Problem
@@ -120,3 +122,13 @@ def test_the_defaults_are_section_4_2():
 def test_a_model_with_no_stream_is_refused():
     with pytest.raises(UsageError, match="The store has motion"):
         build(shapes={"motion": (5,)}, motion=False)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_training_reads_no_value_on_the_host(task):
+    """A CUDA graph can't record such a read. Fake tensors have no values, so they refuse it without a GPU."""
+    model, videos = build(task, dropout=0.1)
+    batch = batch_of([Example(video, [2, 3], [[4], [5, 6]], 1) for video in "xx"], videos, few_shapes=True)
+    with FakeTensorMode(allow_non_fake_inputs=True) as fake:
+        loss = model(tree_map_only(torch.Tensor, fake.from_tensor, batch)).loss
+    assert isinstance(loss, FakeTensor)

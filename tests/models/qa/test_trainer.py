@@ -298,6 +298,7 @@ def test_a_loss_that_is_not_finite_is_never_saved(small_store, tmp_path):
     with pytest.raises(FramesiftError, match="stopped being finite"):
         train(small_store, QUESTIONS, tmp_path / "run", **SMALL | {"word_vectors": vectors})
     assert not list((tmp_path / "run").glob("*.pt"))
+    assert train(small_store, QUESTIONS, tmp_path / "run", epochs=1, **SMALL).history  # corrected in place
 
 
 def test_a_flipped_bit_in_a_checkpoint_is_noticed(small_run, small_store, tmp_path):

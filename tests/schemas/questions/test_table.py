@@ -85,6 +85,8 @@ def test_any_text_survives_a_csv_and_the_import(tmp_path_factory, pairs, separat
     [
         "video,question,answer,choices\nv,What?,Dog,cat | dog|\n",
         'video,question,answer,choices\nv,What?,dog,"[""cat"", ""dog""]"\n',
+        "video,question,answer,choices\nv,What?,dog,\"['cat', 'dog']\"\n",
+        "video,question,answer,choices\nv,What?,dog,cat; dog\n",
         "video,question,Option B,Option A,Option C,answer\nv,What?,dog,cat,,B\n",
         '{"video": "v", "question": "What?", "answer": "dog", "choices": ["cat", "dog"]}',
     ],
@@ -110,7 +112,7 @@ def test_ways_to_give_choices(read, content):
         ("video,question,answer,task\nv,How many?,few,count\n", "whole number, not 'few'"),
         ("video,question,answer,task\nv,Which?,a,choice\n", "has no choices"),
         ("video,question,answer,choices\nv,Which?,1,cat|dog\n", "not among the choices"),
-        ("video,question,answer,choices\nv,Which?,cat,cat;dog\n", r"separated by \|"),
+        ("video,question,answer,choices\nv,Which?,cat,cat dog\n", r"as in red\|green"),
         ('[{"video": "v", "question": "Why?"', "JSON is not valid"),
         ('[{"id": 1, "video_id": 1, "question": "Why?", "answer": "x"}]', "MSVD-QA or MSRVTT-QA"),
         (b"PAR1 and no more", "Parquet file is damaged"),
