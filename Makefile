@@ -8,14 +8,14 @@ install: .venv/installed
 .venv/installed: setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade pip
-	$(BIN)/pip install --quiet --no-compile --editable ".[gcp,s3,dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[gcp,s3,hdf5,dev]"
 	touch $@
 
 demo: install
 	$(BIN)/framesift demo
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 # mypy can't follow setup.py's package_dir, so it gets a folder of links under the installed name.
 lint: install

@@ -44,6 +44,7 @@ setup(
     ],
     extras_require={
         "gcp": ["apache-beam[gcp]", "gcsfs>=2025.10"],
+        "hdf5": ["h5py>=3.11"],
         "s3": ["s3fs>=2025.10"],
         "dev": [
             "gcp-storage-emulator>=2026.7",
@@ -54,6 +55,7 @@ setup(
             "pytest>=8",
             "pytest-xdist>=3.6",
             "ruff>=0.8",
+            "setuptools>=70",
             "tensorstore>=0.1.70",
             "xarray>=2025.9",
         ],

@@ -38,7 +38,7 @@ def main():
         )
         tuned = tuned_network(stream, body, device, fastest_precision(device))
         # On a GPU both sides have their pixels there already.
-        call = tuned.graph.replay if device.type == "cuda" else partial(tuned, list(pixels[: tuned.batch]))
+        call = tuned.launch if device.type == "cuda" else partial(tuned, list(pixels[: tuned.batch]))
         ours = milliseconds_a_video(call, tuned.batch, device)
         plain = partial(features, stream, body.to(device), torch.from_numpy(pixels).to(device))
         rows.append((stream.network, milliseconds_a_video(plain, count, device), ours))

@@ -32,7 +32,7 @@ def measure(count, videos, store):
         path.touch()
     request = Request(Folder(store), "quick")
     start = time.perf_counter()
-    job, _, _ = start_job(request, [videos], lambda settings: "float32")
+    job, _, _ = start_job(request, [videos], lambda settings, plan: "float32")
     planning = time.perf_counter() - start
 
     for task in read_tasks(job.store, job.number, {}):

@@ -23,7 +23,7 @@ def printable(text: str) -> str:
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int, str], None]]:
+def progress_bar(title: str) -> Iterator[Callable[..., None]]:
     """Yields a function of the videos done, their total and a note. The bar appears at its first call."""
     from rich import progress
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from framesift.cli import qa, stores, videos
+from framesift.cli import exchange, qa, stores, videos
 from framesift.cli.console import messages, printable
 from framesift.cli.demo import demo
 from framesift.schemas.errors import FramesiftError, UsageError
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.add_typer(videos.app)
 app.add_typer(stores.app)
 app.add_typer(qa.app)
+app.add_typer(exchange.app)
 app.command()(demo)
 
 

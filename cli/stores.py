@@ -35,7 +35,7 @@ def verify(
     from framesift import schemas
 
     with progress_bar("Verifying") as update:
-        found = schemas.verify(store, repair, lambda done, total: update(done, total, ""))
+        found = schemas.verify(store, repair, update)
     if as_json:
         print(json.dumps(asdict(found)))
     else:
@@ -66,7 +66,7 @@ def describe_store(facts: dict[str, Any]) -> list[str]:
         weights = (
             "random weights" if stream["checksum"] == "random" else f"{stream['weights']} ({stream['checksum'][:8]})"
         )
-        lines.append(f"{name:11} {shape} from {stream['network']}, {weights}")
+        lines.append(f"{name:11} {shape}, {stream['network']}, {weights}")
     lines += [f"{'rejected':11} {video['id']}: {video['reason']}" for video in rejected[:REJECTS_SHOWN]]
     if len(rejected) > REJECTS_SHOWN:
         lines.append(f"{'':11} and {len(rejected) - REJECTS_SHOWN} more, which --json lists")

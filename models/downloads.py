@@ -16,7 +16,10 @@ def sha256_of(path: Path) -> str:
 
 
 def download(url: str, sha256: str | None = None) -> Path:
-    """The copy of any fsspec URL in torch's cache. A cut or wrong download never enters the cache."""
+    """The copy of any fsspec URL in torch's cache. A cut or wrong download never enters the cache.
+
+    `sha256` may be just the first digits.
+    """
     address = redact(url)
     cache = Path(torch.hub.get_dir(), "checkpoints")
     path = cache / f"{_tag(address)}-{_tag(url)}-{address.rpartition('/')[2][-100:]}"
@@ -24,7 +27,7 @@ def download(url: str, sha256: str | None = None) -> Path:
         return path
     # A store records an address without its signature or password, and the checksum tells the copy.
     for cached in cache.glob(f"{_tag(address)}-*"):
-        if sha256 and sha256_of(cached) == sha256:
+        if sha256 and sha256_of(cached).startswith(sha256):
             return cached
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
@@ -33,7 +36,7 @@ def download(url: str, sha256: str | None = None) -> Path:
             _copy(url, partial)
         except Exception as error:
             raise FramesiftError(redact(f"Can't download {url} ({type(error).__name__}: {error}).")) from error
-        if sha256 and (actual := sha256_of(partial)) != sha256:
+        if sha256 and not (actual := sha256_of(partial)).startswith(sha256):
             raise FramesiftError(f"The checksum of {redact(url)} is {actual}, but should be {sha256}.")
         partial.replace(path)
     return path

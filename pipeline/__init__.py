@@ -6,6 +6,8 @@ from framesift.schemas.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from framesift.pipeline.asking import ask
+    from framesift.pipeline.exchange.exporting import export_features
+    from framesift.pipeline.exchange.importing import import_features
     from framesift.pipeline.extracting import Progress, Report, extract
     from framesift.pipeline.extractor import extract_video
     from framesift.pipeline.previewing import Sampling, sample_video
@@ -15,6 +17,8 @@ __getattr__, __all__ = lazy_exports(
     __name__,
     {
         "asking": ["ask"],
+        "exchange.exporting": ["export_features"],
+        "exchange.importing": ["import_features"],
         "extracting": ["Progress", "Report", "extract"],
         "extractor": ["extract_video"],
         "previewing": ["Sampling", "sample_video"],

@@ -5,19 +5,24 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from threading import Lock
-from typing import Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from framesift.models.features.recipes import RecipeChanges
-from framesift.models.features.weights import load_body
 from framesift.pipeline.extractor import Settings, shared_extractor
 from framesift.pipeline.jobs import Request, finish_job, start_job
+from framesift.pipeline.planning import Plan
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.header import Precision
+from framesift.schemas.index import Index
 from framesift.schemas.recipe import Recipe
 from framesift.schemas.records import Record
 from framesift.schemas.storage import Folder, Location
+
+if TYPE_CHECKING:
+    from framesift.pipeline.runners import Runner
 
 
 @dataclass(frozen=True)
@@ -31,12 +36,14 @@ class Progress:
 class Report:
     """What became of the videos that `extract` was given."""
 
-    extracted: int
-    already_stored: int
-    rejected: dict[str, str]  # reasons by id, those of earlier runs included
-    skipped: Counter[str]  # files that aren't videos, by kind
-    seconds: float
-    stage_seconds: dict[str, float]  # summed over threads and processes, which overlap
+    extracted: int = 0
+    already_stored: int = 0
+    rejected: dict[str, str] = field(default_factory=dict)  # reasons by id, those of earlier runs included
+    skipped: Counter[str] = field(default_factory=Counter)  # files that aren't videos, by kind
+    seconds: float = 0
+    stage_seconds: dict[str, float] = field(default_factory=dict)  # summed over threads and processes, which overlap
+    submitted: int = 0  # handed to a job that we didn't wait for
+    dry_run: dict[str, Any] | None = None  # the options of the job that a dry run built
 
 
 def extract(
@@ -51,6 +58,7 @@ def extract(
     shard_size: int | None = None,
     retry_rejected: bool = False,
     replace: bool = False,
+    gpu: str | None = None,
     beam_args: Sequence[str] = (),
     on_progress: Callable[[Progress], None] | None = None,
     **changes: Unpack[RecipeChanges],
@@ -67,46 +75,52 @@ def extract(
     request = Request(
         Folder(store), recipe, changes, root, earlier, precision, device, shard_size, retry_rejected, replace
     )
-    inputs = [videos] if isinstance(videos, str | os.PathLike) else videos or ()
-    stage_seconds: dict[str, float] = {}
+    inputs = [videos] if isinstance(videos, str | os.PathLike) else list(videos or ())
+
+    @cache
+    def runner() -> "Runner":
+        from framesift.pipeline.runners import Runner  # Beam is slow to import, and a rerun may have no work for it
+
+        return Runner(beam_args, gpu, request.store)
+
+    if beam_args or gpu:
+        request = runner().adapt(request)
+        if runner().is_dry_run:
+            return Report(dry_run=runner().dry_run(request, inputs))
+        runner().check_request(request, inputs)
 
     with ExitStack() as held:
 
-        def get_ready(settings: Settings) -> Precision:
-            from framesift.pipeline import runners  # Beam is slow to import, and a rerun may have no work for it
-
-            if runners.is_local(runners.pipeline_options(beam_args)):
+        def get_ready(settings: Settings, plan: Plan) -> Precision:
+            if runner().is_in_process:
                 return held.enter_context(shared_extractor(settings)).load_networks()
-            return _check_weights(settings)
+            return runner().check_work(settings, plan)
 
         job, plan, collection = start_job(request, inputs, get_ready)
+        stage_seconds: dict[str, float] = {}
+        if job.has_work and runner().is_in_process:
+            extractor = held.enter_context(shared_extractor(job.settings))
+            extractor.on_outcome = _progress_counter(len(plan.todo), on_progress or (lambda progress: None))
+            extractor.spent("starting", time.perf_counter() - start)
+            stage_seconds = extractor.seconds
         if job.has_work:
-            from framesift.pipeline import runners
-
-            options = runners.pipeline_options(beam_args)
-            if runners.is_local(options):
-                extractor = held.enter_context(shared_extractor(job.settings))
-                extractor.on_outcome = _progress_counter(len(plan.todo), on_progress or (lambda progress: None))
-                extractor.spent("starting", time.perf_counter() - start)
-                stage_seconds = extractor.seconds
-            runners.run_job(job, options)
+            runner().run(job)
+        if job.has_work and not runner().waits:
+            return Report(0, len(plan.ids) - len(plan.todo), skipped=collection.skipped, submitted=len(plan.todo))
         index = finish_job(job)
 
-    planned = {video.id for video in plan.todo}
-    if unfinished := planned.intersection(index.where("pending")["id"].to_pylist()):
-        raise FramesiftError(f"The job ended with {len(unfinished)} videos still pending. Run the same command again.")
-    rejected = {video.id: video.reason or "" for video in index.records("rejected") if video.id in plan.ids}
-    extracted = len(planned - rejected.keys())
-    already_stored = len(plan.ids) - extracted - len(rejected)
+    extracted, already_stored, rejected = _tally(plan, index)
     seconds = time.perf_counter() - start
     return Report(extracted, already_stored, rejected, collection.skipped, seconds, dict(stage_seconds))
 
 
-def _check_weights(settings: Settings) -> Precision:
-    """For workers elsewhere. Each checks float16 for itself, and continues in float32 if it must."""
-    for name, stream in settings.recipe.streams.items():
-        load_body(name, stream)
-    return "float32" if settings.device == "cpu" else "float16"
+def _tally(plan: Plan, index: Index) -> tuple[int, int, dict[str, str]]:
+    planned = {video.id for video in plan.todo}
+    if unfinished := [video for video in index.records("pending") if video.job == plan.job]:
+        raise FramesiftError(f"The job ended with {len(unfinished)} videos still pending. Run the same command again.")
+    rejected = {video.id: video.reason or "" for video in index.records("rejected") if video.id in plan.ids}
+    extracted = len(planned - rejected.keys())
+    return extracted, len(plan.ids) - extracted - len(rejected), rejected
 
 
 def _progress_counter(total: int, on_progress: Callable[[Progress], None]) -> Callable[[Record], None]:

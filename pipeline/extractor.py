@@ -48,11 +48,13 @@ class Settings:
 class Extractor:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.recipe = settings, settings.recipe
+        self.needs = {name: Need(s.offsets, s.size, s.framing) for name, s in self.recipe.streams.items()}
         self.earlier = None
         if settings.earlier_store:
             self.earlier = EarlierStore(open_store(settings.earlier_store), self.recipe, settings.reuse_only_float32)
         self.on_outcome: Callable[[Record], None] = lambda record: None
         self.seconds: dict[str, float] = defaultdict(float)
+        self.reported: Counter[str] = Counter()
         self.failures_in_a_row = 0
         self.counting = threading.Lock()
 
@@ -62,7 +64,9 @@ class Extractor:
         precision = settings.precision or fastest_precision(devices[0])
         self.inference = Inference(self.recipe.streams, devices, precision, decoders)
         # Each thread holds one video's pixels, so their number bounds memory.
-        self.concurrency = 2 * decoders + 8 * sum(device.type == "cuda" for device in devices)
+        pixels = self.recipe.sampler.samples * sum(3 * len(s.offsets) * s.size**2 for s in self.recipe.streams.values())
+        useful = 2 * decoders + 8 * sum(device.type == "cuda" for device in devices)
+        self.concurrency = max(min(useful, memory // (4 * pixels)), 1)
         self.threads = ThreadPoolExecutor(self.concurrency, "framesift")
 
     def load_networks(self) -> Precision:
@@ -92,6 +96,13 @@ class Extractor:
         with self.counting:
             self.seconds[stage] += seconds
 
+    def unreported_milliseconds(self) -> Counter[str]:
+        """The time spent in each stage since the last call."""
+        with self.counting:
+            totals = Counter({stage: round(1000 * seconds) for stage, seconds in self.seconds.items()})
+            news, self.reported = totals - self.reported, totals
+        return news
+
     def close(self) -> None:
         self.threads.shutdown(wait=False, cancel_futures=True)
         self.decoders.close()
@@ -104,8 +115,7 @@ class Extractor:
             video = replace(video, content_hash=content_hash)
             reused = self.earlier.reuse(video) if self.earlier else Reused()
             self.spent("fetching", time.perf_counter() - start)
-            streams = self.recipe.streams.items()
-            needs = {name: Need(stream.offsets, stream.size) for name, stream in streams if name not in reused.streams}
+            needs = {name: need for name, need in self.needs.items() if name not in reused.streams}
             if reused.points and not needs:
                 return video, Reading(reused.points, {}), reused
             try:

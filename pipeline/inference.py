@@ -104,16 +104,29 @@ class Inference:
         torch.get_num_threads()  # makes torch apply its default to this thread now, rather than over ours later
         torch.set_num_threads(1)
         while batch := self._next_batch(device):
-            network, start = self.networks[batch[0].key][device], time.perf_counter()
+            start = time.perf_counter()
             try:
-                outputs = network([sample.pixels for sample in batch])
+                outputs, precision = self._infer(batch[0].key, device, [sample.pixels for sample in batch])
             except Exception as error:
                 for sample in batch:
                     sample.answer.set_exception(error)
                 continue
             seconds = (time.perf_counter() - start) / len(batch)
             for sample, values in zip(batch, outputs, strict=True):
-                sample.answer.set_result((values, network.precision, seconds))
+                sample.answer.set_result((values, precision, seconds))
+
+    def _infer(self, key: Key, device: torch.device, samples: list[np.ndarray]) -> tuple[list[np.ndarray], Precision]:
+        """When memory runs out, say because another program took some, goes on with half the batch."""
+        while True:
+            network = self.networks[key][device]
+            try:
+                parts = (samples[start : start + network.batch] for start in range(0, len(samples), network.batch))
+                return [values for part in parts for values in network(part)], network.precision
+            except torch.OutOfMemoryError:
+                if network.batch == 1:
+                    raise MemoryError(f"{device} has no room for one sample of {network.stream.network}") from None
+            body = load_body(key[0], network.stream)
+            self.networks[key][device] = tuned_network(network.stream, body, device, key[1], network.batch // 2)
 
     def _next_batch(self, device: torch.device) -> list[Sample]:
         """The oldest sample and those that can join it. It never waits for more: a busy lane's queue fills itself."""

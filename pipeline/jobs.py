@@ -57,7 +57,7 @@ def exact_or_fastest(flag: str) -> Precision | None:
 
 
 def start_job(
-    request: Request, videos: Iterable[Location], get_ready: Callable[[Settings], Precision]
+    request: Request, videos: Iterable[Location], get_ready: Callable[[Settings, Plan], Precision]
 ) -> tuple[Job, Plan, Collection]:
     """Writes nothing until the inputs, the recipe and, through `get_ready`, the weights have proved good."""
     header = find_header(request.store)
@@ -66,7 +66,7 @@ def start_job(
     settings = _settings(request, header, earlier.header if earlier is not None else None)
     while True:
         plan = make_plan(collection, read_index(request.store), request.retry_rejected, request.replace)
-        precision = get_ready(settings) if plan.todo else "float32"
+        precision = get_ready(settings, plan) if plan.todo else "float32"
         if header is None:
             settings = dataclasses.replace(settings, precision=settings.precision or precision)
             wanted = Header(settings.recipe, settings.precision or precision, request.shard_size or 64)

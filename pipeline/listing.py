@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from framesift.pipeline.path_lists import LIST_SUFFIXES, read_path_list
+from framesift.pipeline.path_lists import is_path_list, read_path_list
 from framesift.pipeline.sources import SourceFile, describe, describe_all, from_details, from_stat, storable
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.header import METADATA
@@ -67,7 +67,7 @@ class Search:
             self.anchors.add(url.rstrip("/"))
             self.collection.folders.append(storable(url).rstrip("/") + "/")
             self._add_folder(url)
-        elif kind == "file" and _suffix(url) in LIST_SUFFIXES:
+        elif kind == "file" and is_path_list(url):
             self._add_list(url)
         elif kind == "file" and _suffix(url) in COMPANION_SUFFIXES:
             self.collection.skipped[f".{_suffix(url)}"] += 1

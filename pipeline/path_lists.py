@@ -8,13 +8,18 @@ from framesift.schemas.errors import FramesiftError
 from framesift.schemas.questions.cells import decode, read_bytes
 from framesift.schemas.storage import absolute, exists, redact
 
-LIST_SUFFIXES = frozenset({"txt", "lst", "list", "csv", "tsv", "jsonl", "ndjson", "parquet"})
+PLAIN_SUFFIXES = (".txt", ".lst", ".list")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
 
 class Listed(NamedTuple):
     url: str
     id: str | None
     place: str
+
+
+def is_path_list(url: str) -> bool:
+    return redact(url).lower().endswith(PLAIN_SUFFIXES + TABLE_SUFFIXES)
 
 
 def read_path_list(url: str, root: str | None) -> list[Listed]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from framesift.schemas.recipe import Sampler
+from framesift.schemas.recipe import Framing, Sampler
 
 
 def smooth(differences: np.ndarray, window: int) -> np.ndarray:
@@ -15,6 +15,8 @@ def smooth(differences: np.ndarray, window: int) -> np.ndarray:
 
 def sample_points(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
     """Frame numbers that split the total saliency evenly. `differences[j]` compares frames j and j + 1."""
+    if sampler.kind == "hcrn":  # the inner points of an even division
+        return (np.arange(1, sampler.samples + 1) * (len(differences) + 1) // (sampler.samples + 1)).astype(np.int32)
     halves = 2 * np.arange(sampler.samples) + 1
     if sampler.kind == "uniform" or not differences.any():
         return (halves * (len(differences) + 1) // (2 * sampler.samples)).astype(np.int32)
@@ -24,6 +26,12 @@ def sample_points(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
     return np.searchsorted(running, thresholds).astype(np.int32)
 
 
-def frames_around(points: np.ndarray, offsets: tuple[int, ...], frames: int) -> np.ndarray:
+def frames_around(
+    points: np.ndarray, offsets: tuple[int, ...], frames: int, framing: Framing = "standard"
+) -> np.ndarray:
     """(sample, offset) frame numbers, repeating the end frame where the video runs out."""
+    if framing == "hcrn":
+        # Where a clip reaches the start and overruns the end, HCRN pads only in front, and loses the last frame.
+        spans_all = (points + offsets[0] <= 0) & (points + offsets[-1] >= frames)
+        points = np.where(spans_all, frames - 2 - offsets[-1], points)
     return (points[:, None] + np.array(offsets)).clip(0, frames - 1)

@@ -15,7 +15,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 from framesift.models.features.recipes import RecipeChanges, resolve_recipe
 from framesift.pipeline.extractor import Extractor, Settings, shared_extractor
 from framesift.pipeline.jobs import Job, Request, exact_or_fastest, finish_job, start_job
-from framesift.pipeline.planning import Task, read_tasks
+from framesift.pipeline.planning import Plan, Task, read_tasks
 from framesift.pipeline.sources import storable
 from framesift.pipeline.tasks import TaskRunner
 from framesift.schemas.errors import FramesiftError
@@ -105,6 +105,15 @@ class _WithExtractor(beam.DoFn):
             self.extractors[settings.token] = self.held.enter_context(shared_extractor(settings))
         return self.extractors[settings.token]
 
+    def counted(self, records: list[Record]) -> list[Record]:
+        """Beam's metrics work only in the bundle's own thread, so the extractor's times are collected here."""
+        for record in records:
+            beam.metrics.Metrics.counter("framesift", f"videos_{record.status}").inc()
+        for extractor in self.extractors.values():
+            for stage, milliseconds in extractor.unreported_milliseconds().items():
+                beam.metrics.Metrics.counter("framesift", f"{stage}_ms").inc(milliseconds)
+        return records
+
     def teardown(self) -> None:
         self.held.close()
 
@@ -114,7 +123,7 @@ class _Plan(_WithExtractor):
         self.request = request
 
     def process(self, paths: list[Any]) -> Iterator[Job]:
-        def get_ready(settings: Settings) -> Precision:
+        def get_ready(settings: Settings, plan: Plan) -> Precision:
             return self.extractor(settings).load_networks()
 
         yield start_job(self.request, paths, get_ready)[0]
@@ -129,11 +138,11 @@ class _RunTasks(_WithExtractor):
         if job.settings.token not in self.runners:
             writer = StoreWriter(job.store, read_header(job.store))
             self.runners[job.settings.token] = TaskRunner(self.extractor(job.settings), writer)
-        return _counted(self.runners[job.settings.token].add(task))
+        return self.counted(self.runners[job.settings.token].add(task))
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
         for runner in self.runners.values():
-            yield from map(GlobalWindows.windowed_value, _counted(runner.flush()))
+            yield from map(GlobalWindows.windowed_value, self.counted(runner.flush()))
 
 
 class _Extract(_WithExtractor):
@@ -160,14 +169,8 @@ class _Extract(_WithExtractor):
         while len(self.ahead) > left_running:
             future, timestamp, window = self.ahead.popleft()
             outcome = future.result()
-            (record,) = _counted([outcome.record])
+            (record,) = self.counted([outcome.record])
             if record.status == "pending":
                 raise FramesiftError(f"Can't read {record.source}: {record.reason}")
             value = WindowedValue(outcome.features or record, timestamp, [window])
             yield value if outcome.features else beam.pvalue.TaggedOutput("rejected", value)
-
-
-def _counted(records: list[Record]) -> list[Record]:
-    for record in records:
-        beam.metrics.Metrics.counter("framesift", f"videos_{record.status}").inc()
-    return records

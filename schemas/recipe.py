@@ -9,12 +9,16 @@ from msgspec import Meta, Struct
 
 MAX_SAMPLES = 256
 RANDOM_WEIGHTS = "random"
+IMPORTED = "imported"  # stands for the network of features that other code made
+
+# How frames become a network's pictures. "hcrn" resizes as that code does, and copies its slip on very short videos.
+Framing = Literal["standard", "hcrn"]
 
 
 class Sampler(Struct, frozen=True, forbid_unknown_fields=True):
     """Where a video's sample points go. `window` is the paper's s, half the width of the smoothing."""
 
-    kind: Literal["saliency", "uniform"] = "saliency"
+    kind: Literal["saliency", "uniform", "hcrn"] = "saliency"
     samples: Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] = 8
     window: Annotated[int, Meta(ge=1, le=1024)] = 16
 
@@ -30,10 +34,12 @@ class Stream(Struct, frozen=True, forbid_unknown_fields=True):
     shape: tuple[int, ...]
     dims: tuple[str, ...]
     grid: int | None = None
+    framing: Framing = "standard"
 
     def identity(self) -> dict[str, Any]:
         """The fields that decide this stream's numbers."""
-        return {key: value for key, value in msgspec.to_builtins(self).items() if key != "weights"}
+        left_out = ("weights", "framing") if self.framing == "standard" else ("weights",)
+        return {key: value for key, value in msgspec.to_builtins(self).items() if key not in left_out}
 
 
 class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
@@ -42,7 +48,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
 
     def identity(self) -> dict[str, Any]:
         sampler = msgspec.to_builtins(self.sampler)
-        if self.sampler.kind == "uniform":
+        if self.sampler.kind != "saliency":
             del sampler["window"]
         return {"sampler": sampler, "streams": {name: stream.identity() for name, stream in self.streams.items()}}
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from framesift.schemas.errors import DamagedStoreError, UnknownVideoError
 from framesift.schemas.features import VideoFeatures
-from framesift.schemas.header import read_header
+from framesift.schemas.header import Precision, read_header
 from framesift.schemas.index import read_index
 from framesift.schemas.records import Record, from_table
 from framesift.schemas.storage import Folder, Location, in_parallel
@@ -102,6 +102,10 @@ class Store(Mapping[str, VideoFeatures]):
             self._arrays[name] = arrays.layouts(self.header)[name].open(self.folder, name)
         return self._arrays[name]
 
+    def precisions(self) -> dict[Precision, int]:
+        """How many videos were computed in each."""
+        return dict(Counter(self._stored["precision"].to_pylist()))
+
     def info(self) -> dict[str, Any]:
         """What `framesift info --json` prints."""
         return {
@@ -110,7 +114,7 @@ class Store(Mapping[str, VideoFeatures]):
             "pending": len(self.index.where("pending", "damaged")["id"].unique()),
             "recipe": msgspec.to_builtins(self.recipe),
             "fingerprint": self.recipe.fingerprint,
-            "precision": dict(Counter(self._stored["precision"].to_pylist())),
+            "precision": self.precisions(),
             "bytes": self.folder.size(),
         }
 

@@ -2,11 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from framesift.schemas.recipe import Framing
+
 CLIP = tuple(range(-8, 8))  # the paper's 16 frames around a sample point
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)
@@ -14,7 +20,7 @@ class Checkpoint:
     """Published weights. `hf://owner/model` is that model's safetensors file on the Hugging Face Hub."""
 
     url: str
-    sha256: str | None = None
+    sha256: str | None = None  # or its first digits, where no more are published
 
 
 @dataclass(frozen=True)
@@ -23,15 +29,43 @@ class Backbone:
 
     prepare: Callable[[Tensor], Tensor]  # RGB, 0 to 255, (sample, frame, 3, y, x) → the body's input
     build_body: Callable[[], nn.Module]
-    pool: Callable[[Tensor, int | None], Tensor]  # the body's output and the grid → (sample, *shape)
+    pool: Callable[[Tensor, int | None], Tensor]  # the body's output and the grid → (sample, [y, x,] *shape)
     checkpoint: Checkpoint
     offsets: tuple[int, ...]
     size: int
-    channels: int
+    shape: tuple[int, ...]
+    dims: tuple[str, ...] = ("channel",)
     has_grid: bool = False
+    is_resizable: bool = False  # whether it takes pictures of other sizes too
+    framing: Framing = "standard"
+    may_fuse: bool = True
+
+
+def without_weights(build: Callable[..., nn.Module]) -> Callable[..., nn.Module]:
+    """Builds on the meta device, which skips an initialisation that loading would overwrite."""
+
+    @wraps(build)
+    def build_empty(*arguments: Any) -> nn.Module:
+        with torch.device("meta"):
+            return build(*arguments)
+
+    return build_empty
 
 
 def per_channel(pixels: Tensor, means: tuple[float, ...], scales: tuple[float, ...] = (1, 1, 1)) -> Tensor:
     """(pixels − mean) / scale of (…, 3, y, x). Plain numbers, since a CUDA graph can't record a new constant."""
     channels = zip(pixels.unbind(-3), means, scales, strict=True)
     return torch.stack([(channel - mean) / scale for channel, mean, scale in channels], -3)
+
+
+def imagenet_picture(frames: Tensor) -> Tensor:
+    return per_channel(frames[:, 0] / 255, IMAGENET_MEAN, IMAGENET_STD)
+
+
+def to_grid(maps: Tensor, grid: int | None) -> Tensor:
+    return nn.functional.adaptive_avg_pool2d(maps, grid or 1).permute(0, 2, 3, 1)
+
+
+def to_vector(maps: Tensor, grid: int | None) -> Tensor:
+    """The mean over whatever follows the channels."""
+    return maps.reshape(*maps.shape[:2], -1).mean(2)

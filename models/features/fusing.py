@@ -3,17 +3,21 @@
 import operator
 from collections.abc import Callable
 
+import torch
 from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from framesift.models.features.rewrites import Conv
+from framesift.models.features.rewrites import Conv, FlatStem, FusedConv, OneDnnConv, is_video_stem, merge_groups
 
+Norm = nn.BatchNorm2d | nn.BatchNorm3d
 # Given a convolution and whether a ReLU follows, a module that takes the input and perhaps a shortcut.
 Fuser = Callable[[Conv, bool], nn.Module]
 
 
-def fuse(body: nn.Module, make_fused: Fuser) -> fx.GraphModule:
-    """A new module; `body` stays as it is."""
+def fuse(body: nn.Module, make_fused: Fuser) -> fx.GraphModule | None:
+    """A new module, or None when `body` is more than a plain convolutional network. `body` stays as it is."""
+    if not all(map(_is_plain, body.modules())):
+        return None
     graph = fx.Tracer().trace(body)
     modules = {node: body.get_submodule(str(node.target)) for node in graph.nodes if node.op == "call_module"}
     for node, module in modules.items():
@@ -25,7 +29,7 @@ def fuse(body: nn.Module, make_fused: Fuser) -> fx.GraphModule:
         if not isinstance(conv, Conv):
             continue
         chain, inputs = [node], node.all_input_nodes
-        if (user := _only_user(node)) and isinstance(norm := modules.get(user), nn.BatchNorm2d | nn.BatchNorm3d):
+        if (user := _only_user(node)) and isinstance(norm := modules.get(user), Norm):
             conv = fuse_conv_bn_eval(conv, norm)
             chain.append(user)
         if (user := _only_user(chain[-1])) and (shortcut := _shortcut(user, chain[-1])):
@@ -43,6 +47,28 @@ def fuse(body: nn.Module, make_fused: Fuser) -> fx.GraphModule:
     return fx.GraphModule({node.target: modules[node] for node in graph.nodes if node in modules}, graph)
 
 
+def fused_for(device: torch.device) -> Fuser:
+    if device.type == "cuda":
+        return _for_cudnn
+    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return OneDnnConv if is_x86 and torch.backends.mkldnn.is_available() else FusedConv
+
+
+def _for_cudnn(conv: Conv, relu: bool) -> nn.Module:
+    if is_video_stem(conv):
+        return FlatStem(conv, relu)
+    return FusedConv(merge_groups(conv) if isinstance(conv, nn.Conv3d) else conv, relu)
+
+
+def _is_plain(module: nn.Module) -> bool:
+    if isinstance(module, Conv) and (isinstance(module.padding, str) or module.padding_mode != "zeros"):
+        return False
+    if isinstance(module, Norm) and not module.track_running_stats:
+        return False
+    has_weights = any(True for _ in module.parameters(recurse=False))
+    return not has_weights or type(module) in (nn.Conv2d, nn.Conv3d, nn.BatchNorm2d, nn.BatchNorm3d, nn.Linear)
+
+
 def _only_user(node: fx.Node) -> fx.Node | None:
     return next(iter(node.users)) if len(node.users) == 1 else None
 
@@ -52,5 +78,5 @@ def _shortcut(addition: fx.Node, branch: fx.Node) -> fx.Node | None:
     if addition.target not in (operator.add, operator.iadd) or len(addition.all_input_nodes) != 2:
         return None
     (other,) = (node for node in addition.all_input_nodes if node is not branch)
-    is_spare = other.op != "placeholder" and other not in branch.all_input_nodes and max(other.users) is addition
+    is_spare = other.op == "call_module" and other not in branch.all_input_nodes and max(other.users) is addition
     return other if is_spare else None

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, TypedDict
 import msgspec
 
 from framesift.models.features.backbone import Backbone
-from framesift.models.features.catalogue import find_backbone
+from framesift.models.features.catalogue import find_backbone, look_up
 from framesift.models.features.weights import fetch_weights
 from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe, Sampler, Stream
+from framesift.schemas.recipe import RANDOM_WEIGHTS, Framing, Recipe, Sampler, Stream
 from framesift.schemas.storage import Location, absolute, locate, redact
 
 DEFAULT_RECIPE = "mstr"
@@ -17,6 +17,14 @@ DEFAULT_GRID = 4
 RECIPES: dict[str, dict[str, Any]] = {
     "mstr": {"streams": {"appearance": {"network": "resnet101"}, "motion": {"network": "resnext101"}}},
     "quick": {"streams": {"appearance": {"network": "resnet50"}, "motion": {"network": "resnet50-differences"}}},
+    "tmcf": {
+        "sampler": {"kind": "uniform", "samples": 20},
+        "streams": {"appearance": {"network": "vgg16"}, "motion": {"network": "c3d"}},
+    },
+    "hcrn": {
+        "sampler": {"kind": "hcrn"},
+        "streams": {"appearance": {"network": "resnet101-hcrn"}, "motion": {"network": "resnext101-hcrn"}},
+    },
 }
 FILE_FORMATS = {".json": msgspec.json, ".toml": msgspec.toml, ".yaml": msgspec.yaml, ".yml": msgspec.yaml}
 MAX_FILE_BYTES = 2**20
@@ -36,7 +44,7 @@ class RecipeChanges(TypedDict, total=False):
 
 
 class StreamDraft(msgspec.Struct, forbid_unknown_fields=True):
-    """A stream as users write it. The last three fields let a store's recipe be read back; the network decides them."""
+    """A stream as users write it. The last four fields let a store's recipe be read back; the network decides them."""
 
     network: str
     weights: str | None = None
@@ -46,6 +54,7 @@ class StreamDraft(msgspec.Struct, forbid_unknown_fields=True):
     offsets: tuple[int, ...] | None = None
     shape: tuple[int, ...] | None = None
     dims: tuple[str, ...] | None = None
+    framing: Framing | None = None
 
 
 class RecipeDraft(msgspec.Struct, forbid_unknown_fields=True):
@@ -53,8 +62,13 @@ class RecipeDraft(msgspec.Struct, forbid_unknown_fields=True):
     sampler: Sampler = Sampler()
 
 
-def resolve_recipe(base: Recipe | Location | None, changes: RecipeChanges, known: Recipe | None = None) -> Recipe:
-    """`known` is a store's recipe: the default base, and a way to know checksums without fetching weights."""
+def resolve_recipe(
+    base: Recipe | Location | None, changes: RecipeChanges, known: Recipe | None = None, offline: bool = False
+) -> Recipe:
+    """`known` is a store's recipe: the default base, and a way to know checksums without fetching weights.
+
+    `offline` is for a dry run: it fetches no weights, and so leaves their checksums open.
+    """
     if unknown := changes.keys() - RecipeChanges.__annotations__.keys():
         raise TypeError(f"Unknown recipe setting {', '.join(sorted(unknown))}")
     settings = msgspec.to_builtins(_draft(base or known or DEFAULT_RECIPE))
@@ -67,14 +81,12 @@ def resolve_recipe(base: Recipe | Location | None, changes: RecipeChanges, known
         raise UsageError("A recipe needs at least one network, but all are none.")
     if taken := RESERVED_NAMES & draft.streams.keys():
         raise UsageError(f"A stream can't be called {taken.pop()}, because the store uses that name.")
-    backbones = {name: find_backbone(stream.network) for name, stream in draft.streams.items()}
-    if changes.get("grid") and not any(backbone.has_grid for backbone in backbones.values()):
+    if changes.get("grid") and not any(find_backbone(stream.network).has_grid for stream in draft.streams.values()):
         raise UsageError("--grid has no effect, because none of the recipe's networks keeps a grid.")
+    for stream in draft.streams.values() if offline else ():
+        stream.checksum = "unchecked"
     known_streams = known.streams if known else {}
-    streams = {
-        name: _complete(name, stream, backbones[name], known_streams.get(name))
-        for name, stream in sorted(draft.streams.items())
-    }
+    streams = {name: _complete(name, stream, known_streams.get(name)) for name, stream in sorted(draft.streams.items())}
     return Recipe(draft.sampler, streams)
 
 
@@ -106,7 +118,7 @@ def _apply(changes: dict[str, Any], settings: dict[str, Any]) -> None:
         network, old = changes.get(name), streams.get(name, {})
         if network == "none":
             streams.pop(name, None)
-        elif network not in (None, old.get("network")):
+        elif network and look_up(network)[0] != old.get("network"):
             streams[name] = {"network": network, "grid": old.get("grid")}
         if weights := changes.get(f"{name}_weights"):
             if name not in streams:
@@ -116,28 +128,30 @@ def _apply(changes: dict[str, Any], settings: dict[str, Any]) -> None:
         stream["grid"] = changes.get("grid", stream.get("grid"))
 
 
-def _complete(name: str, draft: StreamDraft, backbone: Backbone, known: Stream | None) -> Stream:
-    if draft.offsets not in (None, backbone.offsets):
-        raise UsageError(f"{draft.network} reads the frames {list(backbone.offsets)}; a recipe can't change them.")
+def _complete(name: str, draft: StreamDraft, known: Stream | None) -> Stream:
+    network, backbone = look_up(draft.network)
+    if draft.offsets not in (None, backbone.offsets) or draft.framing not in (None, backbone.framing):
+        raise UsageError(f"{network} decides its own offsets and framing. Leave them out of the recipe.")
+    if draft.size not in (None, backbone.size) and not backbone.is_resizable:
+        raise UsageError(f"{network} takes only pictures of {backbone.size}×{backbone.size}. Leave out its size.")
     weights = draft.weights or backbone.checkpoint.url
-    if weights != RANDOM_WEIGHTS:
-        weights = absolute(weights)
+    if not weights:
+        raise UsageError(f"{network} has no published weights. Give some with --{name}-weights.")
+    weights = weights if weights == RANDOM_WEIGHTS else absolute(weights)
     checksum = draft.checksum or _checksum(name, weights, backbone, known)
     grid = (draft.grid or DEFAULT_GRID) if backbone.has_grid else None
-    shape, dims = ((grid, grid), ("y", "x")) if grid else ((), ())
-    size = draft.size or backbone.size
-    return Stream(
-        draft.network, redact(weights), checksum, backbone.offsets, size, (*shape, backbone.channels),
-        (*dims, "channel"), grid,
-    )  # fmt: skip
+    cells, cell_dims = ((grid, grid), ("y", "x")) if grid else ((), ())
+    shape, dims, size = cells + backbone.shape, cell_dims + backbone.dims, draft.size or backbone.size
+    return Stream(network, redact(weights), checksum, backbone.offsets, size, shape, dims, grid, backbone.framing)
 
 
 def _checksum(name: str, weights: str, backbone: Backbone, known: Stream | None) -> str:
     if weights == RANDOM_WEIGHTS:
         return RANDOM_WEIGHTS
-    if weights == backbone.checkpoint.url and backbone.checkpoint.sha256:
-        return backbone.checkpoint.sha256
+    published = backbone.checkpoint.sha256 if weights == backbone.checkpoint.url else None
+    if published and len(published) == 64:
+        return published
     # An address stands for the weights that it first gave. A local file may have been overwritten, so it is read.
     if known and known.weights == weights and "://" in weights:
         return known.checksum
-    return fetch_weights(name, weights, None)[1]
+    return fetch_weights(name, weights, published)[1]

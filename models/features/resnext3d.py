@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from torch import Tensor, nn
 
-from framesift.models.features.backbone import CLIP, Backbone, Checkpoint, per_channel
+from framesift.models.features.backbone import CLIP, Backbone, Checkpoint, per_channel, to_vector, without_weights
 
 GROUPS = 32
 STAGES = ((128, 3), (256, 4), (512, 23), (1024, 3))  # width, blocks
@@ -32,6 +32,7 @@ class Block(nn.Module):
         return self.relu(self.bn3(self.conv3(y)) + self.downsample(x))
 
 
+@without_weights
 def build_body(stages: tuple[tuple[int, int], ...] = STAGES) -> nn.Module:
     layers: OrderedDict[str, nn.Module] = OrderedDict(
         conv1=nn.Conv3d(3, 64, 7, stride=(1, 2, 2), padding=3, bias=False),
@@ -51,12 +52,8 @@ def prepare(clips: Tensor) -> Tensor:
     return per_channel(clips, MEAN).transpose(1, 2)
 
 
-def pool(maps: Tensor, grid: int | None) -> Tensor:
-    return maps.mean((2, 3, 4))
-
-
 KINETICS = Checkpoint(
     "https://github.com/yjh0410/PyTorch_YOWO/releases/download/yowo-weight/resnext-101-kinetics.pth",
     "f82e4e519723fc7b2ff3761ea35600bdaf796fb7a4e62ee4c5591da7ffe48326",
 )
-RESNEXT_101 = Backbone(prepare, build_body, pool, KINETICS, CLIP, 112, 2048)
+RESNEXT_101 = Backbone(prepare, build_body, to_vector, KINETICS, CLIP, 112, (2048,), is_resizable=True)

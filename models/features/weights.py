@@ -11,12 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from framesift.models.downloads import download, sha256_of
+from framesift.models.features.adapters import OWN_WEIGHTS
 from framesift.models.features.catalogue import find_backbone
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Stream
 
 HUB = "hf://"
 HUB_FILE = "model.safetensors"
+BLOCK_NUMBER = re.compile(r"\.\d+\.")
 
 
 def fetch_weights(name: str, location: str, sha256: str | None) -> tuple[Path, str]:
@@ -31,7 +33,7 @@ def fetch_weights(name: str, location: str, sha256: str | None) -> tuple[Path, s
         if not path.is_file():
             raise FramesiftError(f"There is no file {path}.")
         actual = sha256_of(path)
-        if sha256 not in (None, actual):
+        if not actual.startswith(sha256 or ""):
             raise FramesiftError(f"The checksum of {path.resolve()} is {actual}, but should be {sha256}.")
     except FramesiftError as error:
         raise FramesiftError(
@@ -43,15 +45,19 @@ def fetch_weights(name: str, location: str, sha256: str | None) -> tuple[Path, s
 
 def load_body(name: str, stream: Stream) -> nn.Module:
     """The plain float32 network."""
-    with torch.device("meta"):  # skips the initialisation that the weights would overwrite
-        body = find_backbone(stream.network).build_body()
+    backbone = find_backbone(stream.network)
+    body = backbone.build_body()
     if stream.checksum == RANDOM_WEIGHTS:
         state = random_state(body)
+    elif stream.weights == OWN_WEIGHTS:
+        if stream.checksum != backbone.checkpoint.sha256:
+            raise FramesiftError(f"{stream.network} is registered with other weights than the recipe was made with.")
+        state = {}
     else:
         path, _ = fetch_weights(name, stream.weights, stream.checksum)
         state = _fitted(_read_checkpoint(path), body, f"{stream.weights} is not a checkpoint of {stream.network}")
     counters = {key: torch.tensor(0) for key in body.state_dict() if key.endswith("num_batches_tracked")}
-    body.load_state_dict(state | counters, assign=True)
+    body.load_state_dict(body.state_dict() | state | counters, assign=True)
     return body.eval().requires_grad_(False)
 
 
@@ -112,8 +118,8 @@ def _fitted(state: dict[str, Any], body: nn.Module, complaint: str) -> dict[str,
         if getattr(state.get(key), "shape", None) != shape:
             raise FramesiftError(f"{complaint}: it has no {key} of shape {tuple(shape)}.")
     # A deeper network's checkpoint holds every key of a shallower one. Only a head may be left over.
-    parts = {key.partition(".")[0] for key in shapes}
-    for key in state.keys() - body.state_dict().keys():
-        if key.partition(".")[0] in parts:
+    kinds = {BLOCK_NUMBER.sub(".", key) for key in shapes}
+    for key in sorted(state.keys() - body.state_dict().keys()):
+        if BLOCK_NUMBER.sub(".", key) in kinds:
             raise FramesiftError(f"{complaint}: that network has no place for {key}.")
     return {key: state[key].float() for key in shapes}

@@ -8,8 +8,10 @@ import av
 import numpy as np
 from av.video.plane import VideoPlane
 from av.video.reformatter import Interpolation, VideoReformatter
+from PIL import Image
 
 from framesift.pipeline.decoding.frames import check_size
+from framesift.schemas.recipe import Framing
 
 LUMA_ROWS = 64
 # Formats whose first plane is 8-bit luma, which can be read with no conversion.
@@ -63,26 +65,32 @@ class Orientation:
 
 
 class Resizer:
-    """To upright (3, y, x) RGB in one step: a square, or with no size, the shape that its first frame is shown in."""
+    """To upright (3, y, x) RGB: a square, or with no size, the shape that its first frame is shown in."""
 
-    def __init__(self, orientation: Orientation, size: int | None) -> None:
-        self.orientation, self.width, self.height = orientation, size, size
+    def __init__(self, orientation: Orientation, size: int | None, framing: Framing) -> None:
+        self.orientation, self.framing = orientation, framing
+        self.shape = (size, size) if size else None
         self.filter = int(EXACT | (Interpolation.BILINEAR if size else Interpolation.BICUBIC))  # both antialias
         self.reformatter = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        if self.width is None:
-            self.width, self.height = max(round(frame.width * self.orientation.pixel_aspect), 1), frame.height
-        # swscale writes planes twice as fast as interleaved RGB, and the values are the same.
-        resized = self.reformatter.reformat(
-            frame, self.width, self.height, "gbrp", interpolation=self.filter, threads=1
-        )
-        green, blue, red = map(_pixels, resized.planes)
-        picture = np.array([red, green, blue])
+        self.shape = self.shape or (max(round(frame.width * self.orientation.pixel_aspect), 1), frame.height)
+        picture = (self._through_pillow if self.framing == "hcrn" else self._in_one_step)(frame, self.shape)
         if self.orientation.is_mirrored:
             picture = picture[:, ::-1]
         turns = self.orientation.quarter_turns
         return np.rot90(picture, turns, (1, 2)) if turns else picture
+
+    def _in_one_step(self, frame: av.VideoFrame, shape: tuple[int, int]) -> np.ndarray:
+        # swscale writes planes twice as fast as interleaved RGB, and the values are the same.
+        resized = self.reformatter.reformat(frame, *shape, "gbrp", interpolation=self.filter, threads=1)
+        green, blue, red = map(_pixels, resized.planes)
+        return np.array([red, green, blue])
+
+    def _through_pillow(self, frame: av.VideoFrame, shape: tuple[int, int]) -> np.ndarray:
+        """The ffmpeg program's RGB and Pillow's bicubic filter, as HCRN's code has them."""
+        rgb = self.reformatter.reformat(frame, format="rgb24", interpolation=Interpolation.BICUBIC, threads=1)
+        return np.asarray(Image.fromarray(rgb.to_ndarray()).resize(shape, Image.Resampling.BICUBIC)).transpose(2, 0, 1)
 
 
 def _pixels(plane: VideoPlane) -> np.ndarray:

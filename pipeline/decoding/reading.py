@@ -11,7 +11,7 @@ from framesift.pipeline.decoding.frames import Heartbeat, checked_frames, open_v
 from framesift.pipeline.decoding.pictures import Orientation, Resizer
 from framesift.pipeline.decoding.scanning import Numbered, frames_from_start, scan_video, scanned_frames
 from framesift.pipeline.sampling import frames_around, sample_points
-from framesift.schemas.recipe import Sampler
+from framesift.schemas.recipe import Framing, Sampler
 
 FRAME_BUDGET = 700 * 2**20  # a longer video's frames aren't kept; the picked ones are decoded again
 
@@ -21,6 +21,7 @@ class Need(NamedTuple):
 
     offsets: tuple[int, ...]
     size: int | None
+    framing: Framing = "standard"
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,12 @@ class Gallery:
     """Resizes each picked frame once for each need, however many clips it is in."""
 
     def __init__(self, points: Points, needs: Mapping[str, Need], orientation: Orientation) -> None:
-        self.resizers = {name: Resizer(orientation, need.size) for name, need in needs.items()}
+        self.resizers = {name: Resizer(orientation, need.size, need.framing) for name, need in needs.items()}
         self.shapes = {name: (len(points.frame_index), len(need.offsets)) for name, need in needs.items()}
         self.places: dict[int, dict[str, list[tuple[int, ...]]]] = defaultdict(lambda: defaultdict(list))
         for name, need in needs.items():
-            for place, number in np.ndenumerate(frames_around(points.frame_index, need.offsets, points.frames)):
+            clips = frames_around(points.frame_index, need.offsets, points.frames, need.framing)
+            for place, number in np.ndenumerate(clips):
                 self.places[int(number)][name].append(place)
         self.numbers = sorted(self.places)
 

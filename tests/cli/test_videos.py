@@ -34,7 +34,7 @@ def test_extract_info_and_verify(framesift, tiny, tmp_path):
     facts = json.loads(framesift("info", "store", "--json")[1])
     assert (facts["videos"], facts["pending"], facts["rejected"][0]["id"]) == (2, 0, "[red]bad\x1b.mp4")
     assert facts["bytes"] == sum(path.stat().st_size for path in (tmp_path / "store").rglob("*") if path.is_file())
-    assert "4×2×2×512 from resnet18, random weights" in framesift("info", "store")[1]
+    assert "4×2×2×512, resnet18, random weights" in framesift("info", "store")[1]
 
     assert framesift("extract", "videos/v0*", "store")[0] == 0
     assert framesift("extract", "--from", "store", "new", "--appearance", "none")[0] == 3

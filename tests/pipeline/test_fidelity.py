@@ -45,6 +45,6 @@ def test_quick_features(resnet50, device, precision, kind, tmp_path, request):
         assert cosine(ours, theirs) >= 0.995
         assert precision == "auto" or relative_error(ours, theirs) < 3e-4
     # With another library's decoding and resizing too.
-    pillow = {name: references.pillow_pixels(video, stored.frame_index, *need) for name, need in needs.items()}
+    pillow = {name: references.pillow_pixels(video, stored.frame_index, *need[:2]) for name, need in needs.items()}
     for ours, theirs in plain(pillow):
         assert cosine(ours, theirs) >= 0.99

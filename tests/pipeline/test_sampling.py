@@ -54,3 +54,14 @@ def test_each_point_is_the_first_to_reach_its_share(differences, samples, s):
     shares = [0, *(total / sum(smoothed) for total in accumulate(smoothed))]
     for i, point in enumerate(sample_points(differences, Sampler(samples=samples, window=s))):
         assert shares[point] < (i + 0.5) / samples <= shares[point + 1] + 1e-9
+
+
+def test_hcrns_clips():
+    def first_and_last(frames):
+        points = sample_points(np.ones(frames - 1), Sampler("hcrn"))
+        return frames_around(points, tuple(range(-8, 8)), frames, "hcrn")[[0, -1]].tolist()
+
+    assert first_and_last(100) == [list(range(3, 19)), list(range(80, 96))]
+    assert first_and_last(40) == [[0] * 5 + list(range(1, 12)), list(range(27, 39)) + [39] * 4]
+    assert first_and_last(10) == [[0] * 8 + list(range(1, 9))] * 2
+    assert first_and_last(1) == [[0] * 16] * 2

@@ -4,8 +4,10 @@ import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
 from framesift.pipeline import ExtractFeatures, ExtractToStore, extract
-from framesift.pipeline.runners import pipeline_options, split_beam_arguments
+from framesift.pipeline.beam_options import split_beam_arguments
+from framesift.pipeline.runners import Runner
 from framesift.schemas import UsageError, open_store
+from framesift.schemas.storage import Folder
 from tests.pipeline.conftest import assert_same
 
 
@@ -15,6 +17,9 @@ def test_a_store_from_a_users_own_pipeline(videos, expected, tiny, tmp_path):
         records = pipeline | beam.Create(list(videos.iterdir())) | ExtractToStore(tmp_path / "store", recipe=tiny)
         statuses = records | beam.Map(lambda record: (record.id, record.status))
         assert_that(statuses, equal_to([("bad.mp4", "rejected"), *((name, "stored") for name in expected)]))
+    counters = {counter.key.metric.name: counter.result for counter in pipeline.result.metrics().query()["counters"]}
+    assert (counters["videos_stored"], counters["videos_rejected"]) == (5, 1)
+    assert counters["decoding_ms"] > 0 and counters["networks_ms"] > 0 and counters["writing_ms"] > 0
     assert_same(tmp_path / "store", expected)
     assert open_store(tmp_path / "store").index.is_published
     with beam.Pipeline("FnApiRunner") as pipeline:
@@ -51,8 +56,12 @@ def test_beam_options_come_in_either_form_among_the_paths():
 )
 def test_a_mistyped_option_is_an_error(words, message):
     with pytest.raises(UsageError, match=message):
-        pipeline_options(words)
+        extract("videos", "store", beam_args=words)
 
 
 def test_the_direct_runner_downloads_nothing():
-    assert pipeline_options(["--runner=DirectRunner"]).get_all_options()["runner"].endswith("FnApiRunner")
+    assert (
+        Runner(["--runner=DirectRunner"], None, Folder("store"))
+        .options.get_all_options()["runner"]
+        .endswith("FnApiRunner")
+    )

@@ -6,6 +6,7 @@ from framesift.models.devices import has_fast_bfloat16, resolve_devices
 from framesift.models.features import network
 from framesift.models.features.network import probe, tuned_network
 from framesift.models.features.recipes import resolve_recipe
+from framesift.models.features.rewrites import FusedConv
 from framesift.models.features.weights import load_body
 from framesift.schemas import FramesiftError, UsageError
 from tests import references
@@ -75,7 +76,7 @@ def test_each_grid(grid):
 def test_a_precision_that_loses_the_numbers_steps_back(tiny, monkeypatch, caplog):
     # Emulated bfloat16 rounds as the real one does.
     monkeypatch.setattr(network, "has_fast_bfloat16", lambda device: True)
-    monkeypatch.setattr(network, "fused_for", lambda device: network.FusedConv)
+    monkeypatch.setattr(network, "fused_for", lambda device: FusedConv)
     stream = resolve_recipe(tiny, {}).streams["motion"]
     body = load_body("motion", stream)
     assert tuned_network(stream, body, CPU, "bfloat16").precision == "bfloat16"

@@ -3,8 +3,7 @@ import torch
 from torch import nn
 
 from framesift.models.features import resnext3d
-from framesift.models.features.fusing import fuse
-from framesift.models.features.network import fused_for
+from framesift.models.features.fusing import fuse, fused_for
 from framesift.models.features.resnet import build_body
 from framesift.models.features.rewrites import FlatStem, FusedConv, channels_last, merge_groups
 from tests.references import relative_error
@@ -13,7 +12,9 @@ torch.manual_seed(0)
 
 
 def with_random_statistics(body):
-    for module in body.modules():
+    for module in body.to_empty(device="cpu").modules():
+        if isinstance(module, nn.Conv2d | nn.Conv3d):
+            module.reset_parameters()
         if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
             for values in (module.weight, module.running_var):
                 values.data.uniform_(0.5, 1.5)

@@ -1,0 +1,48 @@
+"""The commands that trade features with other code: export and import."""
+
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from framesift.cli.console import printable, progress_bar
+from framesift.cli.stores import describe_store
+
+app = typer.Typer()
+
+QuestionsFile = Annotated[str | None, Option(metavar="FILE", help="A question table that numbers the videos.")]
+
+
+@app.command()
+def export(
+    store: str,
+    out: Annotated[str, Argument(help="A folder.")],
+    format: Annotated[Literal["hcrn", "npy"], Option(help="Two HDF5 files, or NumPy files for each video.")] = "hcrn",
+    questions: QuestionsFile = None,
+    cells: Annotated[bool, Option(help="Keep a grid's cells, or average them.")] = True,
+    name: Annotated[str, Option(help="Start the HDF5 files' names with this, such as msvd-qa.")] = "",
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the files of an earlier export.")] = False,
+) -> None:
+    """Write a store's features as files that other code reads."""
+    from framesift.pipeline import export_features
+
+    with progress_bar("Exporting") as update:
+        count = export_features(
+            store, out, format, questions=questions, cells=cells, name=name, overwrite=overwrite, on_progress=update
+        )
+    print(f"{count} videos exported")
+
+
+@app.command("import")
+def import_(
+    files: Annotated[list[str], Argument(help="HCRN's appearance and motion files, or AMU's one file.")],
+    store: str,
+    questions: QuestionsFile = None,
+    first_number: Annotated[int | None, Option(help="The first row's video number, for a file with no ids.")] = None,
+) -> None:
+    """Make a store from HDF5 features, to train without the videos."""
+    from framesift.pipeline import import_features
+
+    with progress_bar("Importing") as update:
+        imported = import_features(files, store, questions=questions, first_number=first_number, on_progress=update)
+    print(printable("\n".join(describe_store(imported.info()))))

@@ -1,0 +1,36 @@
+"""Beam's command-line options, checked. Beam itself would ignore a mistyped one."""
+
+import argparse
+import difflib
+from collections.abc import Sequence
+from itertools import islice
+
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from framesift.schemas.errors import UsageError
+
+
+def split_beam_arguments(arguments: Sequence[str], own_flags: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+    """Beam's options, and the plain words among them."""
+    parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False, exit_on_error=False)
+    parser.add_value_provider_argument = parser.add_argument  # type: ignore[attr-defined]
+    for group in {str(group): group for group in PipelineOptions.__subclasses__()}.values():
+        group._add_argparse_args(parser)
+    actions = parser._option_string_actions
+    options: list[str] = []
+    plain: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        flag, has_value, _ = word.partition("=")
+        if not word.startswith("-"):
+            plain.append(word)
+        elif flag in actions:
+            options += [word] if has_value or actions[flag].nargs == 0 else [word, *islice(words, 1)]
+        else:
+            close = difflib.get_close_matches(flag, [*own_flags, *actions], 1)
+            raise UsageError(f"No such option: {flag}." + (f" Did you mean {close[0]}?" if close else ""))
+    try:
+        parser.parse_args(options)
+    except argparse.ArgumentError as error:
+        raise UsageError(f"Bad Beam option: {error}") from error
+    return options, plain

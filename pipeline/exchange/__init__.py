@@ -1,0 +1,1 @@
+"""To and from the files that other question-answering code reads."""

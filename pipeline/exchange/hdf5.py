@@ -1,0 +1,41 @@
+"""What export and import agree on about the field's HDF5 files."""
+
+import csv
+import io
+from collections.abc import Mapping
+from types import ModuleType
+
+from framesift.schemas.errors import FramesiftError
+
+HCRN_DATASETS = {"appearance": "resnet_features", "motion": "resnext_features"}
+AMU_DATASETS = {"appearance": "vgg", "motion": "c3d"}
+MAPPING_SUFFIX = "ids.csv"
+RECIPE_ATTRIBUTE = "framesift_recipe"
+PRECISION_ATTRIBUTE = "framesift_precision"
+BATCH_BYTES = 64 * 2**20
+FORMULA_STARTS = tuple("=+-@\t\r'")
+
+
+def h5py() -> ModuleType:
+    try:
+        import h5py
+    except ImportError as error:
+        raise FramesiftError("HDF5 files need another package: install framesift[hdf5]") from error
+    return h5py
+
+
+def file_name(prefix: str, stream: str) -> str:
+    return f"{prefix}{stream}_feat.h5"
+
+
+def encode_mapping(numbers: Mapping[str, int]) -> bytes:
+    """An apostrophe in front keeps a spreadsheet from running a file's name as a formula."""
+    text = io.StringIO()
+    rows = ((number, "'" * video.startswith(FORMULA_STARTS) + video) for video, number in numbers.items())
+    csv.writer(text).writerows([("id", "video"), *rows])
+    return text.getvalue().encode()
+
+
+def decode_mapping(data: bytes) -> dict[int, str]:
+    rows = csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline=""))
+    return {int(row["id"]): row["video"].removeprefix("'") for row in rows}

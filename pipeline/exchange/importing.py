@@ -1,0 +1,202 @@
+"""HCRN's or AMU's HDF5 features as a store, so that people can train without the videos."""
+
+import hashlib
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from framesift.pipeline.exchange import hdf5
+from framesift.pipeline.planning import Plan, read_tasks, register
+from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas.features import VideoFeatures
+from framesift.schemas.header import Header, create_header, find_header
+from framesift.schemas.index import read_index
+from framesift.schemas.questions import Questions
+from framesift.schemas.questions.table import as_rows
+from framesift.schemas.recipe import IMPORTED, Recipe, Sampler, Stream
+from framesift.schemas.records import Record
+from framesift.schemas.storage import Folder, Location, absolute, locate, redact
+from framesift.schemas.store import Store, open_store
+from framesift.schemas.writing import Outcome, StoreWriter
+
+DIMS = {1: ("channel",), 2: ("frame", "channel")}
+MAX_VIDEO_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class Source:
+    """One stream in one file."""
+
+    url: str
+    file: Any
+    values: Any
+    rows: dict[int, int]  # by the video's number
+
+
+def import_features(
+    files: Iterable[Location],
+    store: Location,
+    *,
+    questions: Questions | None = None,
+    first_number: int | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Store:
+    """Returns the new store. Called again, it resumes. A row of zeros is a video that failed, and is rejected.
+
+    Videos are named by `questions`, else by the mapping that `export` writes, else by their number.
+    AMU's files have no numbers, so `first_number` gives that of the first row.
+    """
+    folder = Folder(store)
+    header = find_header(folder)
+    with ExitStack() as held:
+        sources = _open(files, first_number, held)
+        wanted = _header(sources)
+        names = _names(sources, questions)
+        header = header or create_header(folder, wanted)
+        if header.recipe.differences(wanted.recipe):
+            raise FramesiftError(f"{folder} holds other features. Name a new store.")
+        writer = StoreWriter(folder, header)
+        plan = _plan(names, redact(next(iter(sources.values())).url), writer)
+        numbers, done = {name: number for number, name in names.items()}, 0
+        for task in read_tasks(folder, plan.job, {}) if plan.todo else ():
+            outcomes = [_outcome(video, numbers[video.id], sources, wanted) for video in task.videos]
+            done += len(writer.commit(task.job, task.shard, outcomes))
+            if on_progress:
+                on_progress(done, len(plan.todo))
+        writer.publish()
+    return open_store(store)
+
+
+def _open(files: Iterable[Location], first_number: int | None, held: ExitStack) -> dict[str, Source]:
+    sources: dict[str, Source] = {}
+    for url in map(absolute, files):
+        if url.endswith(hdf5.MAPPING_SUFFIX):  # it comes along when a shell expands `out/*`
+            continue
+        filesystem, path = locate(url)
+        if not filesystem.isfile(path):
+            raise FramesiftError(f"{redact(url)} is not a file.")
+        try:
+            opened = held.enter_context(filesystem.open(path)) if "://" in url else path
+            file = held.enter_context(hdf5.h5py().File(opened, "r"))
+        except OSError as error:
+            raise FramesiftError(f"{redact(url)} is not a whole HDF5 file ({error}).") from error
+        for stream, values in _datasets(url, file):
+            if stream in sources:
+                raise UsageError(f"{redact(sources[stream].url)} and {redact(url)} both hold {stream} features.")
+            sources[stream] = Source(url, file, values, _rows(url, file, len(values), first_number))
+    if not sources:
+        raise UsageError("Name the HDF5 files, and last the new store.")
+    return dict(sorted(sources.items()))
+
+
+def _datasets(url: str, file: Any) -> Iterator[tuple[str, Any]]:
+    streams = {key: stream for known in (hdf5.HCRN_DATASETS, hdf5.AMU_DATASETS) for stream, key in known.items()}
+    if not (keys := sorted(streams.keys() & file.keys())):
+        raise FramesiftError(f"{redact(url)} has none of {', '.join(streams)}; only {', '.join(file) or 'nothing'}.")
+    for key in keys:
+        shape = getattr(file[key], "shape", None) or ()
+        if len(shape) - 2 not in DIMS or not 0 < 2 * math.prod(shape[1:]) <= MAX_VIDEO_BYTES:
+            raise FramesiftError(f"{key} in {redact(url)} has the shape {shape}, not (video, clip, [frame,] channel).")
+        yield streams[key], file[key]
+
+
+def _rows(url: str, file: Any, count: int, first_number: int | None) -> dict[int, int]:
+    if "ids" in file:
+        rows = {int(number): row for row, number in enumerate(file["ids"][:])}
+        if not len(rows) == len(file["ids"]) == count:
+            raise FramesiftError(f"{redact(url)} has {count} videos, but {len(rows)} different ids.")
+        return rows
+    if first_number is None:
+        # Only for MSVD's and MSRVTT's sizes: a wrong guess would give every question its neighbour's video.
+        first_number = {1970: 1, 10000: 0}.get(count)
+    if first_number is None:
+        raise UsageError(f"{redact(url)} has no ids. Say what its first row is with --first-number 0 or 1.")
+    return {first_number + row: row for row in range(count)}
+
+
+def _header(sources: dict[str, Source]) -> Header:
+    samples = {source.values.shape[1] for source in sources.values()}
+    if len(samples) > 1:
+        raise FramesiftError(f"The files have different numbers of clips a video: {sorted(samples)}.")
+    recipes = {source.file.attrs.get(hdf5.RECIPE_ATTRIBUTE) for source in sources.values()}
+    if len(recipes) == 1 and (text := recipes.pop()):
+        recipe = msgspec.json.decode(text, type=Recipe)
+        recipe = replace(recipe, streams={name: recipe.streams[name] for name in sources})
+        return Header(recipe, next(iter(sources.values())).file.attrs[hdf5.PRECISION_ATTRIBUTE])
+    checksums = {url: _sha256(url) for url in {source.url for source in sources.values()}}
+    streams = {}
+    for name, source in sources.items():
+        shape = source.values.shape[2:]
+        streams[name] = Stream(IMPORTED, redact(source.url), checksums[source.url], (), 0, shape, DIMS[len(shape)])
+    return Header(Recipe(Sampler("uniform", samples.pop()), streams))
+
+
+def _names(sources: dict[str, Source], questions: Questions | None) -> dict[int, str]:
+    folder, _, file = next(iter(sources.values())).url.rpartition("/")
+    beside = re.sub(r"(appearance|motion)_feat\.h5$", hdf5.MAPPING_SUFFIX, file)
+    known: dict[int, str] = {}
+    if questions is not None:
+        known = {q.video_number: q.video for q in as_rows(questions) if q.video_number is not None}
+        if not known:
+            raise FramesiftError("The questions have no video numbers. Add a column video_number, or leave them out.")
+    elif beside != file and (mapping := Folder(folder).read_if_present(beside)):
+        try:
+            known = hdf5.decode_mapping(mapping)
+        except (ValueError, KeyError, AttributeError) as error:
+            raise FramesiftError(
+                f"{redact(folder)}/{beside} is not as export wrote it. Restore or delete it."
+            ) from error
+    numbers = {number for source in sources.values() for number in source.rows}
+    names = {number: known.get(number, str(number)) for number in sorted(numbers)}
+    if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+        raise FramesiftError(f"Two videos would both be called {repeated[0]!r}.")
+    return names
+
+
+def _plan(names: dict[int, str], url: str, writer: StoreWriter) -> Plan:
+    while True:
+        index = read_index(writer.folder)
+        plan, settled = Plan(index.next_job), {video.id: video for video in index.records("stored", "rejected")}
+        by_source = {video.source: video.id for video in settled.values()}
+        for number, name in names.items():
+            source = f"{url}#{number}"
+            if by_source.get(source, name) != name:
+                raise FramesiftError(f"{writer.folder} has video {number} under another name. Name a new store.")
+            if name not in settled:
+                plan.todo.append(Record(name, "pending", source, 0, "", plan.job))
+        if register(plan, writer):
+            return plan
+
+
+def _outcome(video: Record, number: int, sources: dict[str, Source], header: Header) -> Outcome:
+    samples, streams = header.recipe.sampler.samples, {}
+    for name, source in sources.items():
+        values = source.values[source.rows[number]] if number in source.rows else None
+        if problem := _problem(values):
+            return Outcome(replace(video, status="rejected", reason=f"its {name} features {problem}"))
+        streams[name] = np.reshape(values, (samples, *header.recipe.streams[name].shape)).astype(np.float16)
+    features = VideoFeatures(video.id, streams, np.full(samples, -1, np.int32), np.full(samples, np.nan))
+    return Outcome(replace(video, status="stored", precision=header.precision), features)
+
+
+def _problem(values: np.ndarray | None) -> str | None:
+    if values is None:
+        return "are not in the file"
+    largest = np.abs(values).max()
+    if largest == 0:
+        return "are all zero, which is how a video that failed to decode is saved"
+    return None if largest <= np.finfo(np.float16).max else "are not finite, or too large for float16"
+
+
+def _sha256(url: str) -> str:
+    filesystem, path = locate(url)
+    with filesystem.open(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,208 @@
+"""Dataflow as far as it goes without a cloud. Any attempt to reach another host fails the test."""
+
+import json
+import os
+import runpy
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from framesift.models import resources
+from framesift.models.features.catalogue import register_backbone
+from framesift.pipeline import extract
+from framesift.pipeline.jobs import Request, start_job
+from framesift.pipeline.runners import Runner
+from framesift.schemas import FramesiftError, UsageError, open_store, verify
+from framesift.schemas.storage import Folder
+from tests.pipeline.conftest import assert_same
+from tests.servers import cloud_storage
+
+ROOT = Path(__file__).parents[2]
+DATAFLOW = ["--runner=DataflowRunner", "--project", "my-project", "--region", "us-central1"]
+IMAGE = ["--sdk_container_image", "example.test/framesift:1"]
+DRY = [*DATAFLOW, *IMAGE, "--dry_run=True"]
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    attempts = []
+
+    def guarded(function, host_of):
+        def call(*arguments, **options):
+            if (host := host_of(*arguments)) not in ("127.0.0.1", "localhost", None):
+                attempts.append(host)
+                raise OSError("tests stay on loopback")
+            return function(*arguments, **options)
+
+        return call
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded(socket.getaddrinfo, lambda host, *rest: host))
+    monkeypatch.setattr(socket.socket, "connect", guarded(socket.socket.connect, lambda sock, address: address[0]))
+    yield
+    assert attempts == []
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with pytest.MonkeyPatch.context() as monkeypatch, cloud_storage("s3", monkeypatch) as cloud:
+        yield cloud
+
+
+def test_the_real_job_has_the_options_and_a_graph_that_does_not_grow(tiny, tmp_path):
+    sizes = []
+    for count in (10, 100_000):
+        videos, store = tmp_path / f"{count:06d}", Folder(tmp_path / f"{count:06d}.zarr")
+        videos.mkdir()
+        for number in range(count):
+            os.close(os.open(f"{videos}/{number}.mp4", os.O_CREAT))
+        runner = Runner(DRY, "l4", Folder("gs://team/store.zarr"))
+        job, plan, _ = start_job(runner.adapt(Request(store, tiny)), [videos], lambda settings, plan: "float16")
+        assert (len(plan.todo), job.settings.device) == (count, "cuda")
+        built = runner.build(job).run().job
+        sizes.append(built.proto_pipeline.ByteSize())
+        shutil.rmtree(videos)
+    assert sizes[0] == pytest.approx(sizes[1], abs=200) and sizes[1] < 100_000  # compression varies a little
+
+    options = built.options.get_all_options()
+    assert options["dataflow_service_options"] == [
+        "worker_accelerator=type:nvidia-l4;count:1;install-nvidia-driver:latest"
+    ]
+    assert (options["machine_type"], options["disk_size_gb"]) == ("g2-standard-16", 100)
+    assert options["sdk_location"] == "container" and options["temp_location"].startswith(
+        "gs://team/store.zarr-dataflow"
+    )
+    assert "no_use_multiple_sdk_containers" in options["experiments"]
+    assert all(b"example.test/framesift:1" in e.payload for e in built.proto_pipeline.components.environments.values())
+
+
+def test_beams_own_options_win():
+    mps = "worker_accelerator=type:nvidia-l4;count:1;install-nvidia-driver;use_nvidia_mps"
+    own = ["--worker_machine_type=g2-standard-32", "--disk_size_gb=70", "--dataflow_service_options", mps]
+    options = Runner([*DRY, *own], "l4", Folder("gs://team/store.zarr")).options.get_all_options()
+    assert (options["machine_type"], options["disk_size_gb"]) == ("g2-standard-32", 70)
+    assert options["dataflow_service_options"] == [mps] and not options["experiments"]
+
+
+def test_a_dry_run_warns_and_changes_nothing(videos, tmp_path, caplog):
+    options = extract(videos, tmp_path / "store", motion_weights="local.pth", gpu="t4", beam_args=DRY).dry_run
+    assert options["machine_type"] == "n1-standard-8"
+    assert all(f"can't see the {what}" in caplog.text for what in ("store", "video", "motion weights"))
+    assert extract(videos, tmp_path / "store", beam_args=["--dry_run=True"]).dry_run
+    assert not (tmp_path / "store").exists()
+    assert not Runner(["--dry_run=False"], None, Folder("store")).is_dry_run
+
+
+def test_the_flex_templates_entry(monkeypatch, capsys):
+    values = {"videos": "gs://team/videos", "store": "gs://team/store.zarr", "flags": "--recipe quick --gpu a100"}
+    assert [p["name"] for p in json.loads((ROOT / "docker/metadata.json").read_text())["parameters"]] == list(values)
+    monkeypatch.setattr(sys, "argv", ["launch.py", *(f"--{name}={value}" for name, value in values.items()), *DRY])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(ROOT / "docker/launch.py")
+    assert json.loads(capsys.readouterr().out)["machine_type"] == "a2-highgpu-1g"
+
+
+def test_what_would_fail_later_is_refused_before_anything_is_written(s3, videos, tiny, tmp_path):
+    s3.filesystem.pipe_file("bucket/one/a.mp4", (videos / "v00.mp4").read_bytes())
+    (tmp_path / "list.txt").write_text(str(videos / "v00.mp4"))
+    (tmp_path / "local.pth").touch()
+    register_backbone("homemade", torch.nn.Flatten(), size=2)
+    flags = [*DATAFLOW, *IMAGE, "--temp_location=gs://team/temp"]
+    good = {"videos": "s3://bucket/one", "store": "s3://bucket/refused.zarr", "recipe": tiny, "beam_args": flags}
+    for changes, message in [
+        ({"videos": videos}, "can't see the video"),
+        ({"videos": tmp_path / "list.txt"}, "can't see the video"),
+        ({"store": tmp_path / "store"}, "can't see the store"),
+        ({"motion_weights": tmp_path / "local.pth"}, "can't see the motion weights"),
+        ({"motion_weights": "s3://bucket/gone.pth"}, "Can't get the motion weights"),
+        ({"appearance": "homemade"}, "entry point"),
+        ({"beam_args": DATAFLOW}, "--sdk_container_image"),
+    ]:
+        with pytest.raises(FramesiftError, match=message):
+            extract(**good | changes)
+    for changes in ({"gpu": "l5"}, {"gpu": "l4", "beam_args": []}, {"beam_args": DATAFLOW[:3]}):
+        with pytest.raises(UsageError):
+            extract(**good | changes)
+    s3.fault = lambda method, path: ("before", 403) if method == "PUT" else None
+    with pytest.raises(PermissionError):
+        extract(**good)
+    s3.fault = lambda method, path: None
+    assert not s3.filesystem.exists("bucket/refused.zarr") and not (tmp_path / "store").exists()
+
+
+def test_worker_processes_on_the_built_wheel_equal_a_local_run(s3, videos, expected, tiny, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    for name in ("schemas", "models", "pipeline", "cli"):
+        shutil.copytree(ROOT / name, source / name)
+    for name in ("setup.py", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-index", "--no-build-isolation", "."], cwd=source, check=True)
+    shutil.unpack_archive(next(source.glob("*.whl")), site, "zip")
+    assert sorted(path.name for path in site.iterdir() if "dist-info" not in path.name) == ["framesift"]
+    # Each process says where its extractor came from, at the moment that it starts a decoder.
+    (site / "sitecustomize.py").write_text(f"""
+import os, sys
+
+def note(event, arguments):
+    if event == "subprocess.Popen" and "framesift.pipeline.decoding.worker" in arguments[1]:
+        with open({str(tmp_path / "workers")!r}, "a") as file:
+            print(os.getpid(), sys.modules["framesift.pipeline.extractor"].__file__, file=file)
+
+sys.addaudithook(note)
+""")
+    for path in videos.iterdir():
+        s3.filesystem.pipe_file(f"bucket/videos/{path.name}", path.read_bytes())
+    s3.filesystem.pipe_file("bucket/videos/empty.mp4", b"")
+
+    portable = ["--direct_running_mode=multi_processing", "--direct_num_workers=2", "--direct_runner_bundle_repeat=1"]
+    arguments = ["s3://bucket/videos", "s3://bucket/store.zarr", "--recipe", tiny, "--shard-size=1", *portable]
+    command = [sys.executable, "-m", "framesift.cli", "extract", *arguments]
+    launcher = subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
+    assert launcher.wait(180) == 3
+
+    workers = dict(line.split() for line in (tmp_path / "workers").read_text().splitlines())
+    assert str(launcher.pid) not in workers
+    assert set(workers.values()) == {str(site / "framesift/pipeline/extractor.py")}
+    assert_same("s3://bucket/store.zarr", expected)
+    assert len(Folder("s3://bucket/store.zarr").names("claims")) == 5
+    assert open_store("s3://bucket/store.zarr").index.is_published and verify("s3://bucket/store.zarr").is_sound
+
+
+def test_a_batch_that_runs_out_of_memory_is_split(videos, tmp_path):
+    class Hungry(torch.nn.AdaptiveAvgPool2d):
+        def forward(self, pictures):
+            if len(pictures) > 1:
+                raise torch.OutOfMemoryError
+            return super().forward(pictures)
+
+    for name, module in {"hungry": Hungry(2), "modest": torch.nn.AdaptiveAvgPool2d(2)}.items():
+        register_backbone(name, module, size=32)
+        extract(videos, tmp_path / name, appearance=name, motion="none", device="cpu", precision="fp32")
+    assert_same(tmp_path / "hungry", dict(open_store(tmp_path / "modest")))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"cpu.max": "50000 100000", "memory.max": "1000000"},
+        {
+            "cpu/cpu.cfs_quota_us": "100000",
+            "cpu/cpu.cfs_period_us": "100000",
+            "memory/memory.limit_in_bytes": "1000000",
+        },
+    ],
+    ids=["cgroup v2", "cgroup v1"],
+)
+def test_a_containers_limits_size_the_pool(files, tmp_path, monkeypatch):
+    monkeypatch.setattr(resources, "CGROUP", tmp_path)
+    (tmp_path / "cpu.max").write_text("max 100000")
+    assert resources.usable_cores() == len(os.sched_getaffinity(0)) and resources.usable_memory() > 1e9
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert (resources.usable_cores(), resources.usable_memory()) == (1, 1_000_000)
