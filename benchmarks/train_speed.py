@@ -78,10 +78,11 @@ def main():
     questions = make_questions(arguments.questions, arguments.videos, rng)
     hardware = torch.cuda.get_device_name(device) if on_gpu else f"{torch.get_num_threads()} CPU threads"
     print(f"{hardware}, {'bfloat16' if has_fast_bfloat16(device) else 'float32'}, torch {torch.__version__}")
+    # The better of two runs, so that a disturbance can't flatter us.
+    baseline = max(plain.questions_per_second(device, steps=200 if on_gpu else 10) for _ in range(2))
+    print(f"plain trainer: {baseline:,.0f} questions/s")
     with tempfile.TemporaryDirectory() as scratch:
         store = make_store(Path(scratch, "store"), 1 + max(int(q.video.split(".")[0]) for q in questions), rng)
-        baseline = plain.questions_per_second(device, steps=200 if on_gpu else 15)
-        print(f"plain trainer: {baseline:,.0f} questions/s")
         for place in arguments.features:
             times = measure(store, questions, Path(scratch, place), arguments.epochs, features=place)
             for name, seconds in zip(("steps", "with validation and checkpoints"), times, strict=True):

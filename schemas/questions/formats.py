@@ -43,30 +43,34 @@ def msvd(location: str) -> Rewrite:
     def rewrite(row: Row) -> Row:
         if _video(row) not in clips:
             raise ValueError(f"{MSVD_MAPPING} has no line for vid{_video(row)}")
-        return row | {"video": clips[_video(row)], "type": ""}
+        return row | {"video": clips[_video(row)], "video_number": _video(row), "type": ""}
 
     return rewrite
 
 
 def msrvtt(location: str) -> Rewrite:
-    return lambda row: row | {"video": "video" + _video(row).removeprefix("video"), "type": ""}
+    def rewrite(row: Row) -> Row:
+        number = _video(row).removeprefix("video")
+        return row | {"video": f"video{number}", "video_number": number, "type": ""}
+
+    return rewrite
 
 
 def tgif(location: str) -> Rewrite:
     def rewrite(row: Row) -> Row:
-        video = _cell(row, "gif_name")
+        row = row | {"video": _cell(row, "gif_name"), "video_number": row.get("key")}
         if "a1" in row:
             is_transition = "trans" in (row.get("vid_id") or PurePosixPath(location).name).casefold()
-            return _with_numbered_answer(row) | {"video": video, "type": "transition" if is_transition else "action"}
+            return _with_numbered_answer(row) | {"type": "transition" if is_transition else "action"}
         if "type" in row:
-            return row | {"video": video, "type": FRAMEQA_TYPES.get(row["type"], row["type"])}
-        return row | {"video": video, "task": "count", "type": "count"}
+            return row | {"type": FRAMEQA_TYPES.get(row["type"], row["type"])}
+        return row | {"task": "count", "type": "count"}
 
     return rewrite
 
 
 def nextqa(location: str) -> Rewrite:
-    return lambda row: _with_numbered_answer(row) if "a0" in row else row
+    return lambda row: (_with_numbered_answer(row) if "a0" in row else row) | {"video_number": _video(row)}
 
 
 def table(location: str) -> Rewrite:
@@ -108,7 +112,8 @@ def to_question(row: Row, file_split: Split | None) -> Question:
             raise ValueError(f"the answer to a count must be a whole number, not {answer!r}")
         answer = str(whole_number(answer))
     kind = str(row.get("type") or next(iter(words(text)), ""))
-    return Question(video, text, answer, choices, task, _split(row) if "split" in row else file_split, kind)
+    split = _split(row) if "split" in row else file_split
+    return Question(video, text, answer, choices, task, split, kind, _video_number(row))
 
 
 def _mapping_beside(location: str) -> str:
@@ -127,6 +132,13 @@ def _cell(row: Row, column: str) -> str:
 
 def _video(row: Row) -> str:
     return _cell(row, next((column for column in VIDEO_COLUMNS if column in row), "video"))
+
+
+def _video_number(row: Row) -> int | None:
+    text = str(row.get("video_number") or "")
+    if text and not re.fullmatch("[0-9]{1,18}", text):
+        raise ValueError(f"the video's number must be a whole number, not {text!r}")
+    return int(text) if text else None
 
 
 def _choice_cells(row: Row) -> list[str]:

@@ -32,6 +32,7 @@ class Question(Struct, frozen=True):
     task: Task = "open"
     split: Split | None = None
     type: str = ""
+    video_number: int | None = None  # the data set's own integer id, by which other code's feature files go
 
     @property
     def question_word(self) -> str:

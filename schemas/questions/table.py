@@ -15,10 +15,8 @@ from framesift.schemas.storage import Folder, Location, absolute, redact
 Questions = Location | Sequence[Question]  # a file, or its rows
 
 MARK = b"framesift_questions"
-SCHEMA = pa.schema(
-    [(name, pa.list_(pa.string()) if name == "choices" else pa.string()) for name in Question.__struct_fields__],
-    metadata={MARK: b"1"},
-)
+NOT_TEXT = {"choices": pa.list_(pa.string()), "video_number": pa.int64()}
+SCHEMA = pa.schema({name: NOT_TEXT.get(name, pa.string()) for name in Question.__struct_fields__}, {MARK: b"1"})
 
 
 def read_questions(file: Location, format: str | None = None) -> list[Question]:
@@ -47,7 +45,8 @@ def as_rows(questions: Questions) -> list[Question]:
 
 
 def write_questions(questions: Sequence[Question], out: Location) -> None:
-    columns = {name: [getattr(question, name) or None for question in questions] for name in SCHEMA.names}
+    columns = {name: [getattr(question, name) for question in questions] for name in SCHEMA.names}
+    columns["choices"] = [choices or None for choices in columns["choices"]]
     file = pa.BufferOutputStream()
     pq.write_table(pa.table(columns, SCHEMA), file, compression="zstd", write_page_checksum=True)
     write_file(out, file.getvalue().to_pybytes())

@@ -53,7 +53,8 @@ def test_the_demo_keeps_out_of_a_folder_in_use(tmp_path):
 def held_out(folder, run_dir, task, shuffle):
     questions = with_splits(read_questions(folder / "questions.parquet"), test=32, val=12)
     questions = with_videos_shuffled(questions) if shuffle else questions
-    settings = demo.TRAINING | {"task": task, "word_vectors": "none", "device": "cpu"}
+    schedule = {"epochs": 16, "halve_every": 10, "learning_rate": 5e-4}
+    settings = demo.TRAINING | schedule | {"task": task, "word_vectors": "none", "device": "cpu"}
     return evaluate(train(folder / "store.zarr", questions, run_dir, **settings), folder / "store.zarr", questions)
 
 

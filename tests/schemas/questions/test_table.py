@@ -146,12 +146,18 @@ def test_the_split_comes_from_the_name_unless_a_column_gives_it(read, name, spli
 def test_msvd_and_msrvtt_as_published(read, tmp_path):
     published = '[{"answer":"dog","id":0,"question":"what runs?","video_id":12}]'
     assert read(published, "val_qa.json", "msrvtt") == [
-        Question("video12", "what runs?", "dog", (), "open", "val", "what")
+        Question("video12", "what runs?", "dog", (), "open", "val", "what", 12)
     ]
     with pytest.raises(FramesiftError, match=r"needs youtube_mapping\.txt"):
         read(published, format="msvd")
     (tmp_path / "youtube_mapping.txt").write_text("aaa_1_2 vid1\r\n-bb_5_15 vid12\r\n\r\n")
     assert read(published, "val_qa.json")[0].video == "-bb_5_15"
+
+
+def test_a_video_number_of_zero_survives_the_import(tmp_path):
+    (tmp_path / "train_qa.json").write_text('[{"answer":"car","id":0,"question":"what drives?","video_id":0}]')
+    import_questions([tmp_path / "train_qa.json"], tmp_path / "out.parquet", "msrvtt")
+    assert read_questions(tmp_path / "out.parquet")[0].video_number == 0
 
 
 def test_tgif_and_nextqa_as_published(read):
@@ -160,6 +166,7 @@ def test_tgif_and_nextqa_as_published(read):
     frame = "gif_name\tquestion\tanswer\ttype\tvid_id\tkey\tdescription\ng\thow many ?\ttwo\t1\tFRAMEQA1\t4\tx .\n"
     nextqa = "video,frame_count,width,height,question,answer,qid,type,a0,a1,a2,a3,a4\n77,9,6,4,why,1,0,CW,a,b,c,d,e\n"
     files = (choice.format("ACTION"), choice.format("TRANS"), count, frame, nextqa)
+    assert [q.video_number for file in files for q in read(file)] == [4, 4, 4, 4, 77]
     assert [(q.video, q.task, q.type, q.answer) for file in files for q in read(file)] == [
         ("g", "choice", "action", "b"),
         ("g", "choice", "transition", "b"),
@@ -176,7 +183,7 @@ def test_import_writes_plain_parquet_and_replaces_only_its_own(tmp_path):
     import_questions(files[:1], out)
     import_questions(files, out)
     table = pq.read_table(out)
-    assert table.column_names == ["video", "question", "answer", "choices", "task", "split", "type"]
+    assert table.column_names == ["video", "question", "answer", "choices", "task", "split", "type", "video_number"]
     assert table["split"].to_pylist() == ["train"] * 3 + ["test"] * 3
     with pytest.raises(UsageError, match=r"ends in \.parquet"):
         import_questions(files[:1], files[1])
