@@ -34,6 +34,23 @@ class Measured:
         return float(re.search(r"\(([\d.e+]+) videos/s", self.output)[1])
 
 
+@dataclass
+class Row:
+    """One measurement beside its reference, both from the same run."""
+
+    case: str
+    ours: float
+    unit: str  # more is better when it ends in "/s"
+    reference: str = ""
+    theirs: float | None = None
+    target: str = ""
+    peak_gb: float | None = None
+
+    @property
+    def speedup(self):
+        return self.theirs and (self.ours / self.theirs if self.unit.endswith("/s") else self.theirs / self.ours)
+
+
 def run(*command):
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:
         start, peak = time.perf_counter(), 0
@@ -64,11 +81,14 @@ def _memory(process):
     return total
 
 
-def find_clips(place):
-    """The files of a folder, or those that a list names in the folder `msvd` beside it."""
-    if place.is_dir():
-        return sorted(path for path in place.iterdir() if path.suffix in (".avi", ".mp4", ".gif", ".mkv", ".webm"))
-    return [place.parent / "msvd" / name for name in place.read_text().split()]
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def clips_in(folder):
+    return sorted(path for path in folder.iterdir() if path.suffix in (".avi", ".mp4", ".gif", ".mkv", ".webm"))
 
 
 def linked(clips, count, folder):
@@ -92,6 +112,12 @@ def hardware():
     return f"{gpu}{cores} cores of {name[1] if name else platform.machine()} {bfloat16} bf16, torch {torch.__version__}"
 
 
+def table(header, rows):
+    def text(cell):
+        return "" if cell is None else f"{float(f'{cell:.3g}'):,g}" if isinstance(cell, float) else str(cell)
+
+    return "\n".join(f"| {' | '.join(map(text, row))} |" for row in [header, ["---"] * len(header), *rows])
+
+
 def print_table(header, rows):
-    for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
+    print(table(header, rows), flush=True)

@@ -28,7 +28,7 @@ ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     TORCH_HOME=/opt/framesift/cache/torch \
     FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/framesift/launch.py
 
-RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} \
+RUN PIP_INDEX_URL="${TORCH_INDEX}" pip install --no-cache-dir \
     "torch==${TORCH_VERSION}" "torchvision==${TORCHVISION_VERSION}"
 
 COPY setup.py pyproject.toml README.md LICENSE /opt/framesift/source/
@@ -37,7 +37,6 @@ COPY models /opt/framesift/source/models
 COPY pipeline /opt/framesift/source/pipeline
 COPY cli /opt/framesift/source/cli
 COPY docker/launch.py docker/bake_weights.py /opt/framesift/
-# hadolint ignore=DL3013
 RUN pip install --no-cache-dir "apache-beam[gcp]==${BEAM_VERSION}" "/opt/framesift/source[gcp,s3]" \
     && pip check \
     && python /opt/framesift/bake_weights.py "${RECIPES}"

@@ -13,6 +13,7 @@ import torch
 from framesift.models.features.network import Network, tuned_network
 from framesift.models.features.weights import load_body
 from framesift.schemas.errors import FramesiftError
+from framesift.schemas.features import largest_magnitude
 from framesift.schemas.header import PRECISIONS, Precision
 from framesift.schemas.recipe import Stream
 
@@ -145,5 +146,4 @@ class Inference:
 
 
 def _non_finite(inferred: Inferred) -> list[str]:
-    # By the exponent bits, which is 20 times faster than NumPy's isfinite on float16.
-    return [name for name, values in inferred.streams.items() if (values.view(np.uint16) & 0x7FFF).max() >= 0x7C00]
+    return [name for name, values in inferred.streams.items() if not np.isfinite(largest_magnitude(values))]

@@ -14,7 +14,8 @@ from framesift.schemas import records
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.index import Index, append, plan_name, read_log_files
 from framesift.schemas.records import Record
-from framesift.schemas.storage import Folder, exists, in_parallel
+from framesift.schemas.storage import Folder, exists
+from framesift.schemas.threads import in_parallel
 from framesift.schemas.writing import StoreWriter
 
 TASK_BYTES = 2**30  # large videos make small tasks, which spread over more workers

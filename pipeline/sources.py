@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from framesift.schemas.storage import in_parallel, locate, redact, retried
+from framesift.schemas.storage import locate, redact, retried
+from framesift.schemas.threads import in_parallel
 
 DIGEST = "digest:"  # a version that is equal only for equal content
 

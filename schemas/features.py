@@ -27,3 +27,8 @@ class VideoFeatures:
     def arrays(self) -> dict[str, np.ndarray]:
         """This video's row of each of the store's numeric arrays."""
         return {**self.streams, "frame_index": self.frame_index, "timestamp": self.timestamp}
+
+
+def largest_magnitude(values: np.ndarray) -> np.float16:
+    """Of float16 values; NaN if any is. Comparing their bits is many times faster than NumPy's own float16."""
+    return (values.view(np.uint16) & 0x7FFF).max().view(np.float16)

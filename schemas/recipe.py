@@ -57,7 +57,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
         return hashlib.sha256(msgspec.json.encode(self.identity(), order="sorted")).hexdigest()[:16]
 
     def differences(self, other: "Recipe") -> list[str]:
-        """One line for each setting that differs, as "setting: ours → theirs". Empty when both give the same numbers."""
+        """A line "setting: ours → theirs" for each that differs. Empty when both give the same numbers."""
         return list(_differences(self.identity(), other.identity(), ()))
 
     def streams_shared_with(self, other: "Recipe") -> list[str]:

@@ -5,22 +5,18 @@ import fcntl
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import fsspec
 import tenacity
 from fsspec.implementations.local import LocalFileSystem
 
 from framesift.schemas.errors import FramesiftError
+from framesift.schemas.threads import in_parallel
 
 Location = str | os.PathLike[str]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 TEMPORARY_PREFIX = ".framesift-"
 EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3", "s3a": "s3"}
@@ -88,16 +84,6 @@ def locate(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:
 def exists(location: Location) -> bool:
     filesystem, path = locate(location)
     return filesystem.exists(path)
-
-
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """A map for calls that mostly wait on storage."""
-    results: list[Result] = []
-    remaining = iter(items)
-    with ThreadPoolExecutor(16) as threads:
-        while some := list(islice(remaining, 4096)):  # a future for each of a million items would take gigabytes
-            results += threads.map(function, some)
-    return results
 
 
 class Folder:

@@ -15,7 +15,8 @@ from framesift.schemas.features import VideoFeatures
 from framesift.schemas.header import Precision, read_header
 from framesift.schemas.index import read_index
 from framesift.schemas.records import Record, from_table
-from framesift.schemas.storage import Folder, Location, in_parallel
+from framesift.schemas.storage import Folder, Location
+from framesift.schemas.threads import in_parallel
 
 if TYPE_CHECKING:
     import zarr

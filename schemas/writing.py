@@ -18,7 +18,8 @@ from framesift.schemas.features import VideoFeatures
 from framesift.schemas.header import METADATA, Header
 from framesift.schemas.index import LOG, Index, append, commit_name, log_files, read_index, write_snapshot
 from framesift.schemas.records import Record
-from framesift.schemas.storage import Folder, in_parallel
+from framesift.schemas.storage import Folder
+from framesift.schemas.threads import in_parallel
 
 CLAIMS = "claims"
 

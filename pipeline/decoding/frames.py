@@ -87,10 +87,15 @@ def check_size(width: int, height: int) -> None:
         raise BadVideoError(f"its pictures are {width}×{height}, above the limit of 8192×8192; scale it down")
 
 
+def claimed_frames(stream: av.VideoStream) -> float:
+    """By the header, so only a hint."""
+    seconds = (cast(InputContainer, stream.container).duration or 0) / av.time_base
+    return stream.frames or seconds * (stream.average_rate or 0)
+
+
 def check_length(stream: av.VideoStream, path: str, heartbeat: Heartbeat) -> None:
     """Refuses an endless video without decoding it. A header may overstate, so its packets are counted."""
-    seconds = (cast(InputContainer, stream.container).duration or 0) / av.time_base
-    if max(stream.frames, seconds * (stream.average_rate or 0)) > MAX_FRAMES:
+    if claimed_frames(stream) > MAX_FRAMES:
         with open_video(path) as again:
             for count, _ in enumerate(packets_of(again)):
                 heartbeat()

@@ -13,7 +13,7 @@ from framesift.pipeline.decoding.scanning import Numbered, frames_from_start, sc
 from framesift.pipeline.sampling import frames_around, sample_points
 from framesift.schemas.recipe import Framing, Sampler
 
-FRAME_BUDGET = 700 * 2**20  # a longer video's frames aren't kept; the picked ones are decoded again
+FRAME_BUDGET = 10**9  # 10 s of 1080p. A longer video's frames aren't kept; the picked ones are decoded again.
 
 
 class Need(NamedTuple):

@@ -7,14 +7,21 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, dropwhile, groupby
+from itertools import chain, dropwhile, groupby, islice
 from typing import cast
 
 import av
 import numpy as np
 from av.container import InputContainer
 
-from framesift.pipeline.decoding.frames import Heartbeat, check_length, checked_frames, open_video, packets_of
+from framesift.pipeline.decoding.frames import (
+    Heartbeat,
+    check_length,
+    checked_frames,
+    claimed_frames,
+    open_video,
+    packets_of,
+)
 from framesift.pipeline.decoding.hevc import check_last_frame
 from framesift.pipeline.decoding.pictures import LumaRows, Orientation, mean_difference
 from framesift.schemas.errors import BadVideoError
@@ -22,6 +29,7 @@ from framesift.schemas.errors import BadVideoError
 Numbered = Iterator[tuple[int, av.VideoFrame]]
 
 FRAME_OVERHEAD = 16_000  # bytes around each kept frame, which is what counts for tiny pictures
+BURST_BYTES = 2**22
 MAX_REORDERING = 16  # frames; H.264's limit
 USUAL_RATE = 25
 
@@ -62,8 +70,10 @@ def scan_video(path: str, budget: int, heartbeat: Heartbeat) -> Scan:
             raise BadVideoError("no frame of it can be decoded; get it again, or convert it")
         period = 1 / float(stream.guessed_rate or USUAL_RATE)
         scan = Scan(Orientation.of(first, stream), LumaRows(first), period, float(stream.time_base or 0))
+        if claimed_frames(stream) * _bytes_of(first) > 1.1 * budget:
+            scan.kept = None  # filling the budget only to drop it all would cost time and memory
         previous, width, frame_bytes = None, 0, 0
-        for number, frame in enumerate(chain([first], frames)):
+        for number, frame in enumerate(_in_bursts(chain([first], frames), BURST_BYTES // _bytes_of(first) + 1)):
             heartbeat()
             rows = scan.luma(frame)
             if previous is not None:
@@ -76,7 +86,7 @@ def scan_video(path: str, budget: int, heartbeat: Heartbeat) -> Scan:
                 scan.signatures.append(zlib.crc32(rows.data))
                 continue
             if frame.width != width:
-                width, frame_bytes = frame.width, FRAME_OVERHEAD + sum(plane.buffer_size for plane in frame.planes)
+                width, frame_bytes = frame.width, _bytes_of(frame)
             scan.kept.append(frame)
             if (budget := budget - frame_bytes) < 0:
                 scan.signatures.extend(zlib.crc32(scan.luma(kept).data) for kept in scan.kept)
@@ -109,6 +119,16 @@ def frames_from_start(path: str, numbers: Sequence[int], heartbeat: Heartbeat) -
             if number == numbers[-1]:
                 return
     raise BadVideoError("it gives fewer frames when decoded again; re-encode it")
+
+
+def _in_bursts(frames: Iterator[av.VideoFrame], count: int) -> Iterator[av.VideoFrame]:
+    """Decodes several before handing them on. Taking turns frame by frame, FFmpeg and NumPy evict each other's code."""
+    while burst := list(islice(frames, count)):
+        yield from burst
+
+
+def _bytes_of(frame: av.VideoFrame) -> int:
+    return FRAME_OVERHEAD + sum(plane.buffer_size for plane in frame.planes)
 
 
 def _by_seeking(path: str, scan: Scan, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:

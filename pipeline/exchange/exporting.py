@@ -16,8 +16,9 @@ from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.header import METADATA, PRECISIONS
 from framesift.schemas.questions import Questions
 from framesift.schemas.questions.table import as_rows
-from framesift.schemas.storage import TEMPORARY_PREFIX, Folder, Location, in_parallel
+from framesift.schemas.storage import TEMPORARY_PREFIX, Folder, Location
 from framesift.schemas.store import Store, open_store
+from framesift.schemas.threads import ahead, in_parallel
 
 OnProgress = Callable[[int, int], None]
 
@@ -86,13 +87,17 @@ def _batches(store: Store, cells: bool, on_progress: OnProgress) -> Batches:
     ids, streams = list(store), store.recipe.streams
     video_bytes = 4 * store.recipe.sampler.samples * sum(math.prod(stream.shape) for stream in streams.values())
     step = min(max(hdf5.BATCH_BYTES // video_bytes, 1), 1024)
-    for start in range(0, len(ids), step):
+
+    def read(start: int) -> tuple[Sequence[str], dict[str, np.ndarray]]:
         some = ids[start : start + step]
         values = {name: store.read(some, name).astype(np.float32) for name in streams}
         if not cells:
             values |= {name: values[name].mean((2, 3), keepdims=True) for name in streams if streams[name].grid}
-        yield some, values
-        on_progress(start + len(some), len(ids))
+        return some, values
+
+    for number, batch in enumerate(ahead(read, range(0, len(ids), step)), 1):
+        yield batch
+        on_progress(min(number * step, len(ids)), len(ids))
 
 
 def _write_hcrn(store: Store, batches: Batches, numbers: dict[str, int], out: Folder, prefix: str, cells: bool) -> None:

@@ -12,7 +12,7 @@ AMU_DATASETS = {"appearance": "vgg", "motion": "c3d"}
 MAPPING_SUFFIX = "ids.csv"
 RECIPE_ATTRIBUTE = "framesift_recipe"
 PRECISION_ATTRIBUTE = "framesift_precision"
-BATCH_BYTES = 64 * 2**20
+BATCH_BYTES = 32 * 2**20
 FORMULA_STARTS = tuple("=+-@\t\r'")
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from framesift.pipeline.exchange import hdf5
-from framesift.pipeline.planning import Plan, read_tasks, register
+from framesift.pipeline.planning import Plan, Task, read_tasks, register
 from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.features import VideoFeatures
+from framesift.schemas.features import VideoFeatures, largest_magnitude
 from framesift.schemas.header import Header, create_header, find_header
 from framesift.schemas.index import read_index
 from framesift.schemas.questions import Questions
@@ -25,6 +25,7 @@ from framesift.schemas.recipe import IMPORTED, Recipe, Sampler, Stream
 from framesift.schemas.records import Record
 from framesift.schemas.storage import Folder, Location, absolute, locate, redact
 from framesift.schemas.store import Store, open_store
+from framesift.schemas.threads import ahead
 from framesift.schemas.writing import Outcome, StoreWriter
 
 DIMS = {1: ("channel",), 2: ("frame", "channel")}
@@ -66,9 +67,13 @@ def import_features(
         writer = StoreWriter(folder, header)
         plan = _plan(names, redact(next(iter(sources.values())).url), writer)
         numbers, done = {name: number for number, name in names.items()}, 0
-        for task in read_tasks(folder, plan.job, {}) if plan.todo else ():
+
+        def convert(task: Task) -> int:
             outcomes = [_outcome(video, numbers[video.id], sources, wanted) for video in task.videos]
-            done += len(writer.commit(task.job, task.shard, outcomes))
+            return len(writer.commit(task.job, task.shard, outcomes))
+
+        for count in ahead(convert, read_tasks(folder, plan.job, {}) if plan.todo else ()):
+            done += count
             if on_progress:
                 on_progress(done, len(plan.todo))
         writer.publish()
@@ -179,21 +184,22 @@ def _plan(names: dict[int, str], url: str, writer: StoreWriter) -> Plan:
 def _outcome(video: Record, number: int, sources: dict[str, Source], header: Header) -> Outcome:
     samples, streams = header.recipe.sampler.samples, {}
     for name, source in sources.items():
-        values = source.values[source.rows[number]] if number in source.rows else None
+        if number not in source.rows:
+            return Outcome(replace(video, status="rejected", reason=f"its {name} features are not in the file"))
+        with np.errstate(over="ignore"):
+            values = source.values[source.rows[number]].astype(np.float16)
         if problem := _problem(values):
             return Outcome(replace(video, status="rejected", reason=f"its {name} features {problem}"))
-        streams[name] = np.reshape(values, (samples, *header.recipe.streams[name].shape)).astype(np.float16)
+        streams[name] = values.reshape(samples, *header.recipe.streams[name].shape)
     features = VideoFeatures(video.id, streams, np.full(samples, -1, np.int32), np.full(samples, np.nan))
     return Outcome(replace(video, status="stored", precision=header.precision), features)
 
 
-def _problem(values: np.ndarray | None) -> str | None:
-    if values is None:
-        return "are not in the file"
-    largest = np.abs(values).max()
+def _problem(values: np.ndarray) -> str | None:
+    largest = largest_magnitude(values)
     if largest == 0:
         return "are all zero, which is how a video that failed to decode is saved"
-    return None if largest <= np.finfo(np.float16).max else "are not finite, or too large for float16"
+    return None if np.isfinite(largest) else "are not finite, or too large for float16"
 
 
 def _sha256(url: str) -> str:

@@ -14,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framesift.schemas import open_store, storage, verify
-from framesift.schemas.storage import Folder, in_parallel, redact
+from framesift.schemas.storage import Folder, redact
+from framesift.schemas.threads import in_parallel
 from tests.stores import new_writer, random_streams, recipe_for, rejected, start_job, stored
 
 SHAPES = {"motion": (2,)}

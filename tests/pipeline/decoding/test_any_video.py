@@ -188,7 +188,8 @@ def test_two_passes_give_what_one_does(kind, monkeypatch):
     one_pass = read(kind, PAPER)
     if kind.name not in ("raw.h264", "raw.hevc"):  # which can't seek
         monkeypatch.delattr(scanning, "frames_from_start")
-    two_passes = read(kind, PAPER, budget=100_000)
+    monkeypatch.setattr(scanning, "claimed_frames", lambda stream: 0)  # so that it starts out keeping them
+    two_passes = read(kind, PAPER, budget=300_000)
     given_points = read_video(str(kind), one_pass.points, PAPER)
     for other in (two_passes, given_points):
         assert np.array_equal(other.points.timestamp, one_pass.points.timestamp)

@@ -1,0 +1,54 @@
+"""The paper's recipe through one Python interface: python -m benchmarks.interfaces NAME VIDEOS STORE.
+
+The last line is videos a second, from when the networks are loaded.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import apache_beam as beam
+
+from framesift.models.features.recipes import resolve_recipe
+from framesift.pipeline import ExtractToStore, extract
+from framesift.pipeline.extractor import Extractor, Settings, shared_extractor
+from framesift.schemas import Record
+
+SEEDED = {"appearance_weights": "random", "motion_weights": "random"}
+
+
+def python_call(paths, store):
+    extract(paths, store, **SEEDED)
+
+
+def users_pipeline(paths, store):
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        pipeline | beam.Create(paths) | ExtractToStore(store, **SEEDED)
+
+
+def bare_functions(paths, store):
+    """No Beam and no store."""
+    with shared_extractor(Settings(resolve_recipe("mstr", SEEDED))) as extractor:
+        extractor.load_networks()
+        for _ in extractor.threads.map(
+            lambda path: extractor.extract(Record(path, "pending", path, 0, ""), path), paths
+        ):
+            pass
+
+
+def main(name, videos, store):
+    loaded, load_networks = [], Extractor.load_networks
+
+    def load_and_note(extractor):
+        precision = load_networks(extractor)
+        loaded.append(time.perf_counter())
+        return precision
+
+    Extractor.load_networks = load_and_note
+    paths = sorted(map(str, Path(videos).iterdir()))
+    globals()[name](paths, store)
+    print(len(paths) / (time.perf_counter() - loaded[0]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

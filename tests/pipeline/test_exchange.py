@@ -1,0 +1,114 @@
+import h5py
+import numpy as np
+import pytest
+
+from framesift.pipeline import export_features, extract, import_features
+from framesift.schemas import FramesiftError, UsageError, open_store, verify
+from framesift.schemas.questions import Question
+from tests.stores import random_streams, write_store
+
+GRID = {"appearance": (2, 2, 8), "motion": (6,)}
+FRAMES = {"appearance": (16, 8), "motion": (6,)}
+
+
+def make_store(path, ids, shapes=GRID):
+    videos = {video_id: random_streams(seed, shapes) for seed, video_id in enumerate(ids)}
+    write_store(path, videos, shard_size=2)
+    return videos
+
+
+def as_hcrn_loads(folder, number, prefix=""):
+    """Each file maps str(id) to a row on its own."""
+    for stream, key in (("appearance", "resnet_features"), ("motion", "resnext_features")):
+        with h5py.File(folder / f"{prefix}{stream}_feat.h5") as file:
+            yield file[key][{str(i): row for row, i in enumerate(file["ids"][()])}[str(number)]]
+
+
+@pytest.mark.parametrize("shapes", [GRID, FRAMES])
+def test_export_and_import_give_back_the_same_numbers(tmp_path, shapes):
+    videos = make_store(tmp_path / "store", ["=cmd.mp4", "'quoted'.mp4", "b/a, b\n.mp4", "кот.gif", "z.mp4"], shapes)
+    assert export_features(tmp_path / "store", tmp_path / "out", name="mine") == 5
+    assert "\n=" not in (text := (tmp_path / "out/mine_ids.csv").read_text()) and ",=" not in text
+    back = import_features((tmp_path / "out").iterdir(), tmp_path / "back")
+    assert back.recipe == open_store(tmp_path / "store").recipe and set(back) == set(videos)
+    assert all(np.array_equal(back[i].streams[name], videos[i][name]) for i in videos for name in shapes)
+    assert verify(tmp_path / "back").is_sound
+
+
+def test_hcrns_shapes_with_and_without_cells(tmp_path):
+    video = make_store(tmp_path / "store", ["video7.mp4", "video12.mp4"])["video12.mp4"]
+    export_features(tmp_path / "store", tmp_path / "out")
+    appearance, motion = as_hcrn_loads(tmp_path / "out", 12)
+    assert (appearance.shape, appearance.dtype, motion.shape) == ((8, 4, 8), np.float32, (8, 6))
+    assert np.array_equal(appearance[:, 1], video["appearance"][:, 0, 1]) and np.array_equal(motion, video["motion"])
+
+    with pytest.raises(FramesiftError, match="--overwrite"):
+        export_features(tmp_path / "store", tmp_path / "out", cells=False)
+    export_features(tmp_path / "store", tmp_path / "out", cells=False, overwrite=True)
+    appearance, _ = as_hcrn_loads(tmp_path / "out", 12)
+    assert appearance == pytest.approx(video["appearance"].astype("f8").mean((1, 2))[:, None])
+
+
+def test_ids_come_from_the_questions_else_the_name_else_the_row(tmp_path):
+    videos = make_store(tmp_path / "store", ["a_1_9.avi", "b_1_9.avi", "c_2_5.avi"])
+    questions = [Question(video, "what?", "this", video_number=n) for video, n in (("c_2_5", 40), ("a_1_9", 3))]
+    for out, table, expected in (("rows", None, [0, 1, 2]), ("table", questions, [3, 41, 40])):
+        export_features(tmp_path / "store", tmp_path / out, questions=table)
+        for video, number in zip(videos.values(), expected, strict=True):
+            assert np.array_equal(list(as_hcrn_loads(tmp_path / out, number))[1], video["motion"])
+
+
+def test_npy(tmp_path):
+    videos = make_store(tmp_path / "store", ["a/cat.mp4", "dog.v2.mp4"])
+    export_features(tmp_path / "store", tmp_path / "out", "npy")
+    assert np.array_equal(np.load(tmp_path / "out/appearance/a/cat.npy"), videos["a/cat.mp4"]["appearance"])
+    assert np.array_equal(np.load(tmp_path / "out/motion/dog.v2.npy"), videos["dog.v2.mp4"]["motion"])
+    make_store(tmp_path / "twins", ["cat.mp4", "cat.avi"])
+    export_features(tmp_path / "twins", tmp_path / "both", "npy")
+    assert sorted(path.name for path in (tmp_path / "both/motion").iterdir()) == ["cat.avi.npy", "cat.mp4.npy"]
+    make_store(tmp_path / "escaping", ["../../x.mp4"])
+    with pytest.raises(FramesiftError, match="isn't a path below"):
+        export_features(tmp_path / "escaping", tmp_path / "none", "npy")
+
+
+def test_hcrns_own_files_with_shuffled_rows_and_failed_videos(tmp_path, videos):
+    rng = np.random.default_rng(0)
+    appearance, motion = rng.random((4, 8, 16, 5), "f4"), rng.random((4, 8, 5), "f4")
+    appearance[1], motion[3, 0, 0] = 0, np.nan
+    for name, key, values, order in (("a", "resnet", appearance, [2, 0, 1, 3]), ("m", "resnext", motion, [3, 1, 2, 0])):
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file[f"{key}_features"], file["ids"] = values[order], np.array(order) + 10
+    files, questions = [tmp_path / "a.h5", tmp_path / "m.h5"], [Question("cat", "what?", "this", video_number=12)]
+    for _ in range(2):
+        store = import_features(files, tmp_path / "store", questions=questions)
+    assert list(store) == ["10", "cat"] and len(list((tmp_path / "store/claims").iterdir())) == 1
+    assert np.array_equal(store["cat"].appearance, appearance[2].astype("f2"))
+    assert np.array_equal(store["cat"].motion, motion[2].astype("f2"))
+    zeros, broken = store.info()["rejected"]
+    assert (zeros["id"], broken["id"]) == ("11", "13") and "all zero" in zeros["reason"]
+    with pytest.raises(FramesiftError, match="were imported"):
+        extract(videos, tmp_path / "store")
+    with pytest.raises(FramesiftError, match="holds other features"):
+        import_features(files[:1], tmp_path / "store")
+
+
+@pytest.mark.parametrize(("rows", "given", "first"), [(1970, None, 1), (3, 0, 0)])
+def test_amus_file_is_numbered_by_its_rows(tmp_path, rows, given, first):
+    values = 1 + np.arange(rows, dtype="f4")[:, None, None] + np.zeros((20, 2), "f4")
+    with h5py.File(tmp_path / "video_feature_20.h5", "w") as file:
+        file["vgg"], file["c3d"] = values, -values
+    if given is not None:
+        with pytest.raises(UsageError, match="--first-number"):
+            import_features([tmp_path / "video_feature_20.h5"], tmp_path / "store")
+    video = import_features([tmp_path / "video_feature_20.h5"], tmp_path / "store", first_number=given)[str(first + 2)]
+    assert video.appearance.shape == (20, 2) and (video.appearance == 3).all() and (video.motion == -3).all()
+
+
+def test_other_files_are_refused(tmp_path):
+    (tmp_path / "text.h5").write_text("not HDF5")
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["features"] = np.ones((2, 2))
+    for name, message in {"text.h5": "not a whole HDF5", "other.h5": "only features", "gone.h5": "not a file"}.items():
+        with pytest.raises(FramesiftError, match=message):
+            import_features([tmp_path / name], tmp_path / "store")
+    assert not (tmp_path / "store").exists()
