@@ -2,14 +2,28 @@
 
 import os
 import posixpath
+import re
 from typing import NamedTuple
 
+from framesift.schemas.cells import NoHeaderError, decode, read_bytes, read_rows
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.questions.cells import decode, read_bytes
 from framesift.schemas.storage import absolute, exists, redact
 
 PLAIN_SUFFIXES = (".txt", ".lst", ".list")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+PATH_COLUMNS = (
+    "path",
+    "video_path",
+    "file_path",
+    "filepath",
+    "url",
+    "source",
+    "file",
+    "filename",
+    "file_name",
+    "video",
+)
+ID_COLUMNS = ("id", "video_id")
 
 
 class Listed(NamedTuple):
@@ -23,11 +37,36 @@ def is_path_list(url: str) -> bool:
 
 
 def read_path_list(url: str, root: str | None) -> list[Listed]:
-    lines = decode(read_bytes(url)).splitlines()
-    entries = [Listed(line.strip(), None, f"line {n}") for n, line in enumerate(lines, 1) if line.strip()]
+    try:
+        entries = _lines(url) if redact(url).lower().endswith(PLAIN_SUFFIXES) else _table(url)
+    except ValueError as error:
+        raise FramesiftError(f"{redact(url)}: {error}.") from error
     if not entries:
         raise FramesiftError(f"{redact(url)} lists no videos.")
     return _anchored(entries, [*filter(None, [root]), posixpath.dirname(redact(url)), os.getcwd()])
+
+
+def _lines(url: str) -> list[Listed]:
+    lines = enumerate(map(str.strip, re.split(r"\r\n?|\n", decode(read_bytes(url)))), 1)
+    return [Listed(line.strip('"'), None, f"line {number}") for number, line in lines if line and line[0] != "#"]
+
+
+def _table(url: str) -> list[Listed]:
+    try:
+        rows = list(read_rows(url, lambda names: not set(PATH_COLUMNS).isdisjoint(names), "a column called path"))
+    except NoHeaderError:
+        lines = _lines(url)
+        if lines and not re.search(r"\.\w+$", lines[0].url):
+            raise
+        return lines  # one column, with no header
+    entries = []
+    for place, row in rows:
+        path = next((row[column] for column in PATH_COLUMNS if column in row), None)
+        video_id = next((row[column] for column in ID_COLUMNS if column in row), None)
+        if not path or video_id == "":
+            raise ValueError(f"{place} has no {'id' if path else 'column called path, or nothing in it'}")
+        entries.append(Listed(str(path), video_id and str(video_id), place))
+    return entries
 
 
 def _anchored(entries: list[Listed], folders: list[str]) -> list[Listed]:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from string import ascii_lowercase
 
+from framesift.schemas.cells import Row, decode, read_bytes
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.questions.cells import Row, decode, read_bytes
 from framesift.schemas.questions.question import (
     TASKS,
     Question,

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from framesift.schemas.cells import read_rows
 from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.questions.cells import read_rows
 from framesift.schemas.questions.formats import FORMATS, MSVD_MAPPING, recognise, split_in_name, to_question
 from framesift.schemas.questions.question import Question
 from framesift.schemas.storage import Folder, Location, absolute, redact
@@ -27,7 +27,7 @@ def read_questions(file: Location, format: str | None = None) -> list[Question]:
     name, split = redact(os.fspath(file)), split_in_name(location)
     questions, rewrite = [], None
     try:
-        for place, row in read_rows(location):
+        for place, row in read_rows(location, _is_header, "the columns video, question and answer"):
             rewrite = rewrite or FORMATS[format or recognise(location, row)](location)
             try:
                 questions.append(to_question(rewrite(row), split))
@@ -73,6 +73,10 @@ def write_file(file: Location, data: bytes) -> None:
 def read_if_present(file: Location) -> bytes | None:
     folder, name = _folder_and_name(file)
     return folder.read_if_present(name)
+
+
+def _is_header(names: list[str]) -> bool:
+    return "question" in names and sum(map(bool, names)) > 1
 
 
 def _folder_and_name(file: Location) -> tuple[Folder, str]:

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from framesift.schemas import FramesiftError, UsageError
-from framesift.schemas.questions import Question, cells, import_questions, read_questions
+from framesift.schemas import FramesiftError, UsageError, cells
+from framesift.schemas.questions import Question, import_questions, read_questions
 from framesift.schemas.questions.question import words
 from tests.models.qa.made_up import real_data
 

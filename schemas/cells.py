@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 from pathlib import PurePosixPath
@@ -22,6 +22,7 @@ SEPARATORS = ",\t;|"
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 Row = dict[str, Any]  # by column name; a value is text, or a list of texts
+IsHeader = Callable[[list[str]], bool]
 PlacedRows = Iterator[tuple[str, Row]]  # each with its place in the file, such as "line 7"
 
 
@@ -29,7 +30,7 @@ def read_bytes(location: str) -> bytes:
     filesystem, path = locate(location)
     try:
         if (filesystem.size(path) or 0) > MAX_BYTES:
-            raise FramesiftError(f"{redact(location)} is over {MAX_BYTES // 2**20} MiB, the limit for a question file.")
+            raise FramesiftError(f"{redact(location)} is over {MAX_BYTES // 2**20} MiB, the limit for a table.")
         return filesystem.cat_file(path)
     except OSError as error:
         raise FramesiftError(f"Can't read {redact(location)}: {error.strerror or 'no such file'}") from error
@@ -43,15 +44,19 @@ def decode(data: bytes) -> str:
         raise ValueError(f'line {line} is not UTF-8 text. Save the table as "CSV UTF-8"') from error
 
 
-def read_rows(location: str) -> PlacedRows:
-    """Raises ValueError, worded for the user, when the file is not a table."""
+class NoHeaderError(ValueError):
+    pass
+
+
+def read_rows(location: str, is_header: IsHeader, columns: str) -> PlacedRows:
+    """Raises ValueError, worded for the user, when the file is not a table. `columns` says what a header names."""
     if PurePosixPath(location).suffix.lower() in WORKBOOKS:
         raise ValueError('workbooks aren\'t read. Save the sheet as "CSV UTF-8"')
     data = read_bytes(location)
     if data.startswith(b"PAR1"):
         return _parquet_rows(data)
     text = decode(data)
-    return _json_rows(text) if re.match(r'\s*(\{\s*"|\[\s*[{\]])', text) else _delimited_rows(text)
+    return _json_rows(text) if re.match(r'\s*(\{\s*"|\[\s*[{\]])', text) else _delimited_rows(text, is_header, columns)
 
 
 @lru_cache(1024)
@@ -84,7 +89,7 @@ def _json_rows(text: str) -> PlacedRows:
 def _record_rows(records: Iterable[Any]) -> PlacedRows:
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
-            raise ValueError(f"record {number} is not an object with video, question and answer")
+            raise ValueError(f"record {number} is not an object with named fields")
         row = {column_name(key): _text(value) for key, value in record.items()}
         if any(row.values()):
             yield f"record {number}", row
@@ -100,9 +105,9 @@ def _text(value: Any) -> Any:
     return "" if value is None or value != value else str(value).strip()
 
 
-def _delimited_rows(text: str) -> PlacedRows:
+def _delimited_rows(text: str, is_header: IsHeader, columns: str) -> PlacedRows:
     lines = io.StringIO(text, newline=None)
-    separator, header_line, header = _find_header(lines)
+    separator, header_line, header = _find_header(lines, is_header, columns)
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise ValueError(f"line {header_line} has two columns named {repeated[0]!r}. Rename or delete one")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -113,7 +118,8 @@ def _delimited_rows(text: str) -> PlacedRows:
             if any(cells[len(header) :]):
                 raise ValueError(f"line {line} has more cells than the header. Put text with {separator!r} in quotes")
             row = dict(zip(header, cells, strict=False))
-            repeats_header = row.get("question", "").casefold() == "question"  # as in files that were joined
+            # Files that were joined repeat their header.
+            repeats_header = all(column_name(cell) == name for cell, name in zip(cells, header, strict=False))
             if any(cells) and not repeats_header:
                 yield f"line {line}", dict.fromkeys(header, "") | row
             line = header_line + reader.line_num + 1
@@ -121,12 +127,15 @@ def _delimited_rows(text: str) -> PlacedRows:
         raise ValueError(f'line {line} has a stray or unclosed quote ({error}). Write " in a cell as ""') from error
 
 
-def _find_header(lines: Iterable[str]) -> tuple[str, int, list[str]]:
-    """The header is the first line that some separator cuts into cells of which one is "question"."""
+def _find_header(lines: Iterable[str], is_header: IsHeader, columns: str) -> tuple[str, int, list[str]]:
+    """The first line that some separator cuts into a header, and the separator that gives it the most cells."""
     for number, line in enumerate(islice(lines, TITLE_LINES), 1):
+        headers = {}
         for separator in SEPARATORS:
             cells = next(csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True), [])
-            names = [column_name(cell) for cell in cells]
-            if "question" in names and sum(map(bool, names)) > 1:
-                return separator, number, names
-    raise ValueError("there is no header row that names the columns video, question and answer")
+            if is_header(names := [column_name(cell) for cell in cells]):
+                headers[separator] = names
+        if headers:
+            separator = max(headers, key=lambda separator: len(headers[separator]))
+            return separator, number, headers[separator]
+    raise NoHeaderError(f"there is no header row that names {columns}")
