@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+from fsspec.callbacks import TqdmCallback
 
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.storage import locate, redact, retried
@@ -45,7 +46,9 @@ def download(url: str, sha256: str | None = None) -> Path:
 @retried
 def _copy(url: str, target: Path) -> None:
     filesystem, path = locate(url)
-    filesystem.get_file(path, str(target))
+    bar = {"desc": redact(url).rpartition("/")[2], "unit": "B", "unit_scale": True, "leave": False, "disable": None}
+    with TqdmCallback(bar) as progress:
+        filesystem.get_file(path, str(target), callback=progress)
 
 
 def _tag(text: str) -> str:

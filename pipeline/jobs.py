@@ -93,8 +93,7 @@ def finish_job(job: Job) -> Index:
 
 def _settings(request: Request, header: Header | None, earlier: Header | None) -> Settings:
     known = header or earlier
-    base = request.recipe or (earlier.recipe if earlier else None)
-    recipe = resolve_recipe(base, request.changes, known.recipe if known else None)
+    recipe = resolve_recipe(request.recipe, request.changes, known.recipe if known else None)
     if header and (differences := header.recipe.differences(recipe)):
         lines = "".join(f"\n  {line}" for line in differences)
         raise FramesiftError(

@@ -83,14 +83,7 @@ class StoreWriter:
         if index.is_published:
             return index
         self.grow()
-        shards: set[int] = set()
-        while True:
-            shards.update(np.unique(index.unpublished_rows // self.header.shard_size).tolist())
-            self.write_valid(index, shards)
-            # Another job may have committed meanwhile, and we may have overwritten its newer flags.
-            if index.files.issuperset(log_files(self.folder)):
-                break
-            index = read_index(self.folder)
+        self.write_valid(index, set(np.unique(index.unpublished_rows // self.header.shard_size).tolist()))
         write_snapshot(self.folder, index)
         return index
 
@@ -116,12 +109,17 @@ class StoreWriter:
         self.folder.write(METADATA, json.dumps(group, indent=2).encode())
 
     def write_valid(self, index: Index, shards: set[int]) -> None:
-        def update(shard: int) -> None:
-            if not self.holds_valid(shard, files[shard]):
-                self.folder.write(self.key("valid", shard), files[shard])
+        def update(item: tuple[int, bytes]) -> bool:
+            is_stale = not self.holds_valid(*item)
+            if is_stale:
+                self.folder.write(self.key("valid", item[0]), item[1])
+            return is_stale
 
-        files = self.valid_files(index, shards)
-        in_parallel(update, files)
+        # If another job committed meanwhile, we may have overwritten its newer flags, so we look again.
+        while any(in_parallel(update, self.valid_files(index, shards).items())):
+            if index.files.issuperset(log_files(self.folder)):
+                break
+            index = read_index(self.folder)
 
     def holds_valid(self, shard: int, data: bytes) -> bool:
         return self.folder.read_if_present(self.key("valid", shard)) == data

@@ -24,7 +24,10 @@ def from_timm(name: str) -> tuple[str, Backbone]:
     """Also returns the name with its weights' tag, since timm's default tag may change."""
     import timm
 
-    config = timm.get_pretrained_cfg(name) if name in (*timm.list_pretrained(), *timm.list_models()) else None
+    try:
+        config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:  # it has no such tag
+        config = None
     if config is None:
         close = difflib.get_close_matches(name, timm.list_pretrained(), 3)
         raise UsageError(f"timm has no model {name!r}." + (f" Did you mean {' or '.join(close)}?" if close else ""))

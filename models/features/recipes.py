@@ -92,6 +92,8 @@ def resolve_recipe(
 
 def _draft(base: Recipe | Location) -> RecipeDraft:
     if isinstance(base, Recipe):
+        for stream in base.streams.values():
+            find_backbone(stream.network)  # says so when the features were imported
         return msgspec.convert(base, RecipeDraft, from_attributes=True)
     if str(base) in RECIPES:
         return msgspec.convert(RECIPES[str(base)], RecipeDraft)

@@ -37,7 +37,7 @@ def fetch_weights(name: str, location: str, sha256: str | None) -> tuple[Path, s
             raise FramesiftError(f"The checksum of {path.resolve()} is {actual}, but should be {sha256}.")
     except FramesiftError as error:
         raise FramesiftError(
-            f"Can't get the {name} weights. {error} Give a copy with --{name}-weights FILE, "
+            f"Can't get the {name} weights. {error} Give copies with --appearance-weights or --motion-weights, "
             "or start a store with --recipe quick, which needs only ResNet-50."
         ) from error
     return path, actual

@@ -92,7 +92,7 @@ def _batches(store: Store, cells: bool, on_progress: OnProgress) -> Batches:
         some = ids[start : start + step]
         values = {name: store.read(some, name).astype(np.float32) for name in streams}
         if not cells:
-            values |= {name: values[name].mean((2, 3), keepdims=True) for name in streams if streams[name].grid}
+            values |= {name: values[name].mean((2, 3), keepdims=True) for name in streams if "y" in streams[name].dims}
         return some, values
 
     for number, batch in enumerate(ahead(read, range(0, len(ids), step)), 1):

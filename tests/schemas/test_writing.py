@@ -117,6 +117,16 @@ def test_bytes_that_one_job_stored_are_not_rejected_by_another(tmp_path, order):
     assert (facts["videos"], facts["rejected"], facts["pending"]) == (1, [], 0)
 
 
+def test_a_late_publisher_does_not_bring_back_a_replaced_row(tmp_path):
+    writer, indexes = new_writer(tmp_path), []
+    for content in ("old", "new"):
+        job, (task,) = start_job(writer, ["a"])
+        writer.commit(job, task, [stored("a", random_streams(0), content, replaces=content == "new")])
+        indexes.append(writer.publish())
+    writer.write_valid(indexes[0], {0})
+    assert valid_ids(tmp_path) == ["a"]
+
+
 def test_arrays_never_shrink(tmp_path):
     stale, other = new_writer(tmp_path), new_writer(tmp_path)
     other.grow(5)

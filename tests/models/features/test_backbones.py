@@ -109,6 +109,13 @@ def test_a_timm_resnet_on_real_weights(through_pipeline):
     assert_close(stored, references.appearance("resnet18", model.state_dict(), pixels[0]))
 
 
+def test_a_vit_on_real_weights(through_pipeline):
+    model = pretrained("vit_small_patch16_224.augreg_in21k_ft_in1k")
+    stored, pixels, _ = through_pipeline("timm:vit_small_patch16_224", None, grid=7)
+    patches = model.forward_features(pixels[0] / 127.5 - 1)[:, 1:]
+    assert_close(stored, patches.reshape(1, 7, 2, 7, 2, 384).mean((2, 4)))
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("name", "to_map"),
