@@ -1,0 +1,53 @@
+"""The examples of the extraction pages, run as they are written. Only the `quick` recipe is made smaller."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from framesift.cli.main import main
+from framesift.models.features import recipes
+from tests.videos import write_collection
+
+DOCS = Path(__file__).parent.parent / "docs"
+SMALL = {"network": "resnet18", "weights": "random", "size": 64}
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    streams = {"appearance": SMALL, "motion": SMALL | {"network": "resnet18-differences"}}
+    monkeypatch.setitem(recipes.RECIPES, "quick", {"streams": streams})
+    monkeypatch.chdir(tmp_path)
+    write_collection(tmp_path / "videos", 2)
+
+
+def blocks(page, language):
+    found = re.findall(rf"(?s)```{language}\n(.*?)```", (DOCS / page).read_text())
+    assert found
+    return found
+
+
+def test_commands(monkeypatch):
+    for line in "".join(blocks("extracting.md", "sh") + blocks("exchange.md", "sh")).splitlines():
+        monkeypatch.setattr(sys, "argv", shlex.split(line))
+        with pytest.raises(SystemExit, match="^0$"):
+            main()
+
+
+def test_python(capsys):
+    for code in blocks("python.md", "python") + blocks("store.md", "python"):
+        exec(code, {})
+    assert "['v00.mp4' 'v01.mp4'] (2, 8, 4, 4, 512)" in capsys.readouterr().out
+
+
+def test_the_recipe_file():
+    Path("recipe.toml").write_text(blocks("recipes.md", "toml")[0])
+    assert recipes.resolve_recipe("recipe.toml", {}).streams["appearance"].shape == (2, 2, 512)
+
+
+def test_links_lead_somewhere():
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
