@@ -7,7 +7,8 @@ import torch
 from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from framesift.models.features.rewrites import Conv, FlatStem, FusedConv, OneDnnConv, is_video_stem, merge_groups
+from framesift.models.features.rewrites import Conv, FusedConv, OneDnnConv, merge_groups
+from framesift.models.features.stems import FlatStem, SpectralStem, is_video_stem
 
 Norm = nn.BatchNorm2d | nn.BatchNorm3d
 # Given a convolution and whether a ReLU follows, a module that takes the input and perhaps a shortcut.
@@ -47,11 +48,17 @@ def fuse(body: nn.Module, make_fused: Fuser) -> fx.GraphModule | None:
     return fx.GraphModule({node.target: modules[node] for node in graph.nodes if node in modules}, graph)
 
 
-def fused_for(device: torch.device) -> Fuser:
+def fused_for(device: torch.device, dtype: torch.dtype = torch.float32) -> Fuser:
     if device.type == "cuda":
         return _for_cudnn
     is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return OneDnnConv if is_x86 and torch.backends.mkldnn.is_available() else FusedConv
+    if not (is_x86 and torch.backends.mkldnn.is_available()):
+        return FusedConv
+    return _for_onednn_float32 if dtype == torch.float32 else OneDnnConv
+
+
+def _for_onednn_float32(conv: Conv, relu: bool) -> nn.Module:
+    return (SpectralStem if is_video_stem(conv) else OneDnnConv)(conv, relu)
 
 
 def _for_cudnn(conv: Conv, relu: bool) -> nn.Module:

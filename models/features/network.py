@@ -53,7 +53,7 @@ class Network:
     def __init__(self, stream: Stream, body: nn.Module, device: torch.device, precision: Precision, batch: int) -> None:
         self.stream, self.device, self.precision, self.batch = stream, device, precision, batch
         self.dtype = getattr(torch, precision)
-        fused = fuse(body, fused_for(device)) if find_backbone(stream.network).may_fuse else None
+        fused = fuse(body, fused_for(device, self.dtype)) if find_backbone(stream.network).may_fuse else None
         self.is_fused = fused is not None
         self.body = copy.deepcopy(body).to(device) if fused is None else fused.to(device, self.dtype)
 

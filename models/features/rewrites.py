@@ -28,37 +28,6 @@ def merge_groups(conv: nn.Conv3d) -> nn.Conv3d:
     return merged
 
 
-def is_video_stem(conv: Conv) -> bool:
-    return (conv.kernel_size, conv.stride, conv.padding, conv.groups) == ((7, 7, 7), (1, 2, 2), (3, 3, 3), 1)
-
-
-class FlatStem(nn.Module):
-    """The 7×7×7 stem as one 4×4 convolution in 2D, whose channels are the 7 time taps of each 2×2 block of pixels.
-
-    Tensor cores sit idle on 3 input channels; this gives them 84, padded to a multiple of 8.
-    """
-
-    def __init__(self, conv: Conv, relu: bool) -> None:
-        super().__init__()
-        # A zero in front makes the kernel 8×8, so that it starts on a block's edge.
-        blocks = F.pad(conv.weight, (1, 0, 1, 0)).unflatten(4, (4, 2)).unflatten(3, (4, 2))
-        weight = blocks.permute(0, 2, 4, 6, 1, 3, 5).flatten(1, 4)  # out, (time, dy, dx, colour), y, x
-        self.spare = -weight.shape[1] % 8
-        flat = nn.Conv2d(weight.shape[1] + self.spare, conv.out_channels, 4, device="meta")
-        flat.weight = nn.Parameter(F.pad(weight, (0, 0, 0, 0, 0, self.spare)), requires_grad=False)
-        flat.bias = conv.bias
-        self.conv = FusedConv(flat, relu)
-
-    def forward(self, clips: Tensor) -> Tensor:
-        count, _, frames, height, width = clips.shape
-        padded = F.pad(clips.permute(0, 2, 3, 4, 1), (0, 0, 4, 2 + width % 2, 4, 2 + height % 2, 3, 3))
-        blocks = padded.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).transpose(3, 4).flatten(4)
-        taps = [blocks[:, tap : tap + frames] for tap in range(7)]
-        stacked = torch.cat([*taps, torch.zeros_like(taps[0][..., : self.spare])], -1)
-        maps = self.conv(stacked.flatten(0, 1).permute(0, 3, 1, 2))
-        return maps.unflatten(0, (count, frames)).transpose(1, 2)
-
-
 class FusedConv(nn.Module):
     """A convolution, then optionally a shortcut and a ReLU, in one pass over memory where the library can."""
 

@@ -76,7 +76,7 @@ def test_each_grid(grid):
 def test_a_precision_that_loses_the_numbers_steps_back(tiny, monkeypatch, caplog):
     # Emulated bfloat16 rounds as the real one does.
     monkeypatch.setattr(network, "has_fast_bfloat16", lambda device: True)
-    monkeypatch.setattr(network, "fused_for", lambda device: FusedConv)
+    monkeypatch.setattr(network, "fused_for", lambda device, dtype: FusedConv)
     stream = resolve_recipe(tiny, {}).streams["motion"]
     body = load_body("motion", stream)
     assert tuned_network(stream, body, CPU, "bfloat16").precision == "bfloat16"

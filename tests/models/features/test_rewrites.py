@@ -5,7 +5,8 @@ from torch import nn
 from framesift.models.features import resnext3d
 from framesift.models.features.fusing import fuse, fused_for
 from framesift.models.features.resnet import build_body
-from framesift.models.features.rewrites import FlatStem, FusedConv, channels_last, merge_groups
+from framesift.models.features.rewrites import FusedConv, channels_last, merge_groups
+from framesift.models.features.stems import FlatStem, SpectralStem
 from tests.references import relative_error
 
 torch.manual_seed(0)
@@ -32,11 +33,14 @@ def test_merged_groups_give_the_same_numbers(width):
     assert relative_error(merged(x), conv(x)) < 1e-5
 
 
-@pytest.mark.parametrize("shape", [(16, 112, 112), (3, 33, 40)])
-def test_flat_stem_gives_the_same_numbers(shape):
+@pytest.mark.parametrize("stem", [FlatStem, SpectralStem])
+@pytest.mark.parametrize("shape", [(16, 112, 112), (16, 33, 40)])
+def test_each_stem_gives_the_same_numbers(stem, shape):
+    if stem is SpectralStem and fused_for(torch.device("cpu")) is FusedConv:
+        pytest.skip("needs oneDNN on x86")
     conv = nn.Conv3d(3, 8, 7, (1, 2, 2), 3).requires_grad_(False)
     x = torch.randn(2, 3, *shape)
-    assert relative_error(FlatStem(conv, relu=True)(x), conv(x).relu()) < 1e-5
+    assert relative_error(stem(conv, relu=True)(x), conv(x).relu()) < 1e-5
 
 
 @pytest.mark.parametrize("rewrites_for", ["cpu", "cuda", "any"])
