@@ -65,7 +65,9 @@ def has_temporary_folder(options: PipelineOptions) -> bool:
     return any(re.match("gs://[^/]+/", place or "") for place in (cloud.temp_location, cloud.staging_location))
 
 
-def option_problems(options: PipelineOptions) -> Iterator[str]:
+def option_problems(options: PipelineOptions, device: str) -> Iterator[str]:
+    if device not in ("auto", "cpu") and not (re.fullmatch(r"cuda(:\d+)?", device) and has_gpu(options)):
+        yield f"Workers wouldn't have the device {device!r}. Leave out --device, and ask for a GPU with --gpu."
     setup = options.view_as(SetupOptions)
     if not (options.view_as(WorkerOptions).sdk_container_image or setup.setup_file or setup.extra_packages):
         yield "Workers wouldn't have framesift. Build docker/Dockerfile, and give it as --sdk_container_image."

@@ -104,6 +104,8 @@ class Inference:
     def _lane(self, device: torch.device) -> None:
         torch.get_num_threads()  # makes torch apply its default to this thread now, rather than over ours later
         torch.set_num_threads(1)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
         while batch := self._next_batch(device):
             start = time.perf_counter()
             try:
@@ -126,8 +128,10 @@ class Inference:
             except torch.OutOfMemoryError:
                 if network.batch == 1:
                     raise MemoryError(f"{device} has no room for one sample of {network.stream.network}") from None
-            body = load_body(key[0], network.stream)
-            self.networks[key][device] = tuned_network(network.stream, body, device, key[1], network.batch // 2)
+            with self.loading:
+                if self.networks[key][device] is network:  # or another lane has done it
+                    body = load_body(key[0], network.stream)
+                    self.networks[key][device] = tuned_network(network.stream, body, device, key[1], network.batch // 2)
 
     def _next_batch(self, device: torch.device) -> list[Sample]:
         """The oldest sample and those that can join it. It never waits for more: a busy lane's queue fills itself."""

@@ -62,8 +62,10 @@ def start_job(
     """Writes nothing until the inputs, the recipe and, through `get_ready`, the weights have proved good."""
     header = find_header(request.store)
     earlier = open_store(request.earlier.url) if request.earlier else None
-    collection = videos_of(earlier, request.root) if earlier is not None else find_videos(videos, request.root)
-    settings = _settings(request, header, earlier.header if earlier is not None else None)
+    if earlier is None:
+        collection, settings = find_videos(videos, request.root), _settings(request, header, None)
+    else:
+        settings, collection = _settings(request, header, earlier.header), videos_of(earlier, request.root)
     while True:
         plan = make_plan(collection, read_index(request.store), request.retry_rejected, request.replace)
         precision = get_ready(settings, plan) if plan.todo else "float32"

@@ -31,6 +31,7 @@ GLOB_CHARACTERS = re.compile(r"[*?[]")
 class Collection:
     videos: dict[str, SourceFile] = field(default_factory=dict)  # by id
     skipped: Counter[str] = field(default_factory=Counter)  # files that aren't videos, by kind
+    given_ids: set[str] = field(default_factory=set)  # those that came from a table, not from a path
     folders: list[str] = field(default_factory=list)  # those that were searched whole
 
 
@@ -62,6 +63,8 @@ class Search:
         self.collection = Collection()
 
     def add(self, url: str) -> None:
+        if url.startswith("http") and redact(url).endswith("/"):
+            raise FramesiftError(f"{redact(url)} is a folder on a web server. Put its videos' URLs in a list instead.")
         kind = _kind_of(url)
         if kind == "folder":
             self.anchors.add(url.rstrip("/"))
@@ -80,7 +83,7 @@ class Search:
             raise FramesiftError(f"{storable(url)} does not exist.")
 
     def with_ids(self) -> Collection:
-        root = _common_parent(self.anchors) if self.root is None else self.root
+        root = common_parent(self.anchors) if self.root is None else self.root
         prefix, videos = storable(root) + "/", self.collection.videos
         for url in sorted(self.found):
             source, video_id = storable(url), self.given_ids.get(url)
@@ -96,6 +99,7 @@ class Search:
                     "Give each video its own id in a table with the columns path and id."
                 )
             videos[video_id] = self.found[url]
+        self.collection.given_ids = set(self.given_ids.values())
         return self.collection
 
     def _add_folder(self, url: str) -> None:
@@ -197,6 +201,6 @@ def _parent(url: str) -> str:
     return redact(url).rpartition("/")[0]
 
 
-def _common_parent(folders: set[str]) -> str:
+def common_parent(folders: set[str]) -> str:
     levels = zip(*(redact(folder).split("/") for folder in folders), strict=False)
     return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))

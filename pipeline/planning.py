@@ -1,5 +1,7 @@
 """Compares a collection with a store, and writes down the work that is left."""
 
+import logging
+import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +19,8 @@ from framesift.schemas.records import Record
 from framesift.schemas.storage import Folder, exists
 from framesift.schemas.threads import in_parallel
 from framesift.schemas.writing import StoreWriter
+
+log = logging.getLogger("framesift")
 
 TASK_BYTES = 2**30  # large videos make small tasks, which spread over more workers
 
@@ -46,7 +50,7 @@ def make_plan(collection: Collection, index: Index, retry_rejected: bool = False
     plan = Plan(index.next_job)
     outcomes = {record.id: record for record in index.records("stored", "rejected", "damaged")}
     pending = {record.id: record for record in index.records("pending")}
-    videos = _under_known_ids(collection.videos, outcomes)
+    videos = _under_known_ids(collection, outcomes)
     plan.ids = set(videos)
 
     same = _with_same_content(videos, outcomes)
@@ -125,8 +129,9 @@ def _in_tasks(videos: Sequence[Record], shard_size: int) -> Iterator[list[Record
         yield task
 
 
-def _under_known_ids(videos: Mapping[str, SourceFile], outcomes: Mapping[str, Record]) -> dict[str, SourceFile]:
+def _under_known_ids(collection: Collection, outcomes: Mapping[str, Record]) -> dict[str, SourceFile]:
     """A file that the store already has keeps its id, though it is now named from another root or has moved."""
+    videos = collection.videos
     if videos.keys() == outcomes.keys():
         return dict(videos)
     by_source = {record.source: record for record in outcomes.values()}
@@ -138,10 +143,13 @@ def _under_known_ids(videos: Mapping[str, SourceFile], outcomes: Mapping[str, Re
 
     known: dict[str, SourceFile] = {}
     for video_id, file in videos.items():
-        old = by_source.get(file.url)
+        source = storable(file.url)
+        # A table's id that the store knows is meant as it is. So is one for a URL that only its query tells apart.
+        is_meant = video_id in collection.given_ids and (video_id in outcomes or source != file.url)
+        old = None if is_meant else by_source.get(source)
         if not old and video_id not in outcomes:
-            namesakes = left_behind.get((posixpath.basename(file.url), file.size), [])
-            gone = [record for record in namesakes if record.id not in known and not exists(record.source)]
+            namesakes = left_behind.get((posixpath.basename(source), file.size), [])
+            gone = [record for record in namesakes if record.id not in known and _has_moved(record.source, source)]
             digest = content_hash(file.url) if gone else None
             old = next((record for record in gone if record.content_hash == digest), None)
         kept_id = old.id if old else video_id
@@ -151,7 +159,15 @@ def _under_known_ids(videos: Mapping[str, SourceFile], outcomes: Mapping[str, Re
                 "in this store. Give the new one another id with a higher --root."
             )
         known[kept_id] = file
+    if unused := sorted(collection.given_ids - known.keys()):
+        log.warning("%d stored files keep their ids, and don't get the table's, such as %r.", len(unused), unused[0])
     return known
+
+
+def _has_moved(old: str, new: str) -> bool:
+    """Or its folder is now reached through a link."""
+    is_linked = "://" not in old + new and len({os.path.realpath(os.path.dirname(path)) for path in (old, new)}) == 1
+    return is_linked or not exists(old)
 
 
 def _with_same_content(videos: Mapping[str, SourceFile], outcomes: Mapping[str, Record]) -> set[str]:

@@ -1,13 +1,14 @@
 """What a new store can take over from an earlier one: its videos, sample points and unchanged streams."""
 
+import posixpath
 from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
 
 from framesift.pipeline.decoding.reading import Points
-from framesift.pipeline.listing import Collection
-from framesift.pipeline.sources import SourceFile, describe_all, storable
+from framesift.pipeline.listing import Collection, common_parent
+from framesift.pipeline.sources import SourceFile, describe_all, from_storable, storable
 from framesift.schemas.errors import DamagedStoreError, FramesiftError
 from framesift.schemas.header import Precision
 from framesift.schemas.recipe import Recipe
@@ -46,7 +47,8 @@ class EarlierStore:
 def videos_of(store: Store, root: Location | None) -> Collection:
     """Every video that a store knows of, where it was found, or below `root` if the collection has moved."""
     known = store.index.records("stored", "rejected", "damaged", "pending")
-    urls = {video.id: video.source if root is None else f"{absolute(root).rstrip('/')}/{video.id}" for video in known}
+    sources = {video.id: from_storable(video.source) for video in known}
+    urls = sources if root is None else _moved(sources, absolute(root).rstrip("/"))
     files = dict(zip(urls, describe_all(list(urls.values())), strict=True))
     if not any(files.values()):
         example = f", such as {storable(next(iter(urls.values())))}" if urls else ""
@@ -56,3 +58,11 @@ def videos_of(store: Store, root: Location | None) -> Collection:
     # A lost file is planned all the same, so that the job reports it, unless it was no good anyway.
     rejected = {video.id for video in known if video.status == "rejected"}
     return Collection({i: file or SourceFile(urls[i], 0, "") for i, file in files.items() if file or i not in rejected})
+
+
+def _moved(sources: dict[str, str], root: str) -> dict[str, str]:
+    """A video is at its id below the root; or, where ids came from a table, at its path below the common folder."""
+    if all(source.endswith(f"/{from_storable(video_id)}") for video_id, source in sources.items()):
+        return {video_id: f"{root}/{from_storable(video_id)}" for video_id in sources}
+    old_root = common_parent({posixpath.dirname(source) for source in sources.values()})
+    return {video_id: root + source.removeprefix(old_root) for video_id, source in sources.items()}

@@ -137,7 +137,7 @@ class Runner:
             yield from dataflow.place_problems("store", stores)
             # Only this machine reads a list, so that may be local.
             yield from dataflow.place_problems("video", (url for url in map(absolute, videos) if not is_path_list(url)))
-            yield from dataflow.option_problems(self.options)
+            yield from dataflow.option_problems(self.options, request.device)
 
 
 def _refuse(problems: Iterable[str]) -> None:

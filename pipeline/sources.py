@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +25,10 @@ class SourceFile(NamedTuple):
 def storable(text: str) -> str:
     """Without credentials, and with a name's non-UTF-8 bytes spelled out."""
     return redact(text if text.isascii() else os.fsencode(text).decode(errors="backslashreplace"))
+
+
+def from_storable(text: str) -> str:
+    return re.sub(r"\\x([89a-f][0-9a-f])", lambda match: os.fsdecode(bytes.fromhex(match[1])), text)
 
 
 def from_stat(path: str, status: os.stat_result) -> SourceFile:

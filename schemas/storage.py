@@ -40,11 +40,14 @@ retried = tenacity.retry(
 
 
 def redact(text: str) -> str:
-    """Drops the user name, password and query of each URL in the text, since any of them may be a credential."""
+    """Drops the user name, password and query of a URL, since any of them may be a credential.
+
+    A query may hold anything, so in a message the rest of its line goes too.
+    """
     if "://" not in text:
         return text
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+    text = re.sub(r"(?<=://)(?:[^/\s]*|[^/\s:]+:(?!\d+/)[^\s@]*)@", "", text)  # a secret key may have a / in it
+    return re.sub(r"(https?://[^\n?]*)\?\S.*|(://[^\n?]*)\?[\w.-]+=.*", r"\1\2", text)
 
 
 def is_storage_error(error: BaseException) -> bool:

@@ -1,9 +1,9 @@
 """Reading a store."""
 
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -70,7 +70,7 @@ class Store(Mapping[str, VideoFeatures]):
         if matches:
             raise UnknownVideoError(f"{name!r} could be {' or '.join(matches[:5])}. Use the whole id.")
         for record in self.index.records("rejected", "damaged", "pending"):
-            if name in (record.id, *_short_names(record.id)):
+            if name in short_names(record.id):
                 raise UnknownVideoError(f"{record.id} is {record.status}: {record.reason or 'not extracted yet'}")
         raise UnknownVideoError(f"{self.folder} has no video {name!r}")
 
@@ -125,21 +125,20 @@ class Store(Mapping[str, VideoFeatures]):
 
     @cached_property
     def _ids_by_short_name(self) -> dict[str, list[str]]:
-        ids = defaultdict(list)
-        for video_id in self._positions:
-            for name in _short_names(video_id):
-                ids[name].append(video_id)
-        return ids
+        return _by_short_name(self._positions)
 
     @cached_property
-    def _ids_without_features(self) -> set[str]:
-        return set(self.index.where("rejected", "damaged", "pending")["id"].to_pylist())
+    def _absent_by_short_name(self) -> dict[str, list[str]]:
+        known = self.index.where("rejected", "damaged", "pending")["id"].to_pylist()
+        return _by_short_name(video_id for video_id in known if video_id not in self._positions)
 
     def _matches(self, name: str) -> Sequence[str]:
         if name in self._positions:
             return [name]
-        # The id of a rejected video must not fall through to its namesake in another folder.
-        return [] if name in self._ids_without_features else self._ids_by_short_name.get(name, [])
+        found = self._ids_by_short_name.get(name, [])
+        # A rejected video's name must not lead to its namesake in another folder. A re-encoded copy beside it will do.
+        absent = self._absent_by_short_name.get(name, [])
+        return found if {*map(without_suffix, absent)} <= {*map(without_suffix, found)} else []
 
     def _damage(self, ids: Sequence[str], array: str, problem: str) -> DamagedStoreError:
         videos = ids[0] if len(ids) == 1 else f"one of {len(ids)} videos from {ids[0]} on"
@@ -149,9 +148,21 @@ class Store(Mapping[str, VideoFeatures]):
         )
 
 
-def _short_names(video_id: str) -> set[str]:
-    path = PurePosixPath(video_id)
-    return {video_id.removesuffix(path.suffix), path.name, path.stem}
+def without_suffix(video_id: str) -> str:
+    return posixpath.splitext(video_id)[0]
+
+
+def short_names(video_id: str) -> set[str]:
+    paths = (video_id, without_suffix(video_id))
+    return {*paths, *map(posixpath.basename, paths)}
+
+
+def _by_short_name(ids: Iterable[str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for video_id in ids:
+        for name in short_names(video_id):
+            found[name].append(video_id)
+    return found
 
 
 def _read_rows(array: "zarr.Array", rows: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def verify(
         done += len(videos)
         if on_progress:
             on_progress(done, len(store))
-    check.bookkeeping(set(by_shard))
+    check.bookkeeping(by_shard.keys() | check.writer.claimed())
     if repair and not check.result.is_sound:
         check.repair()
     check.result.damaged |= {video.id: video.reason or "" for video in store.index.records("damaged")}

@@ -36,10 +36,11 @@ class StoreWriter:
     def __init__(self, folder: Folder, header: Header) -> None:
         self.folder, self.header = folder, header
         self.layouts = arrays.layouts(header)
+        self.none_valid = self.layouts["valid"].encode(np.zeros(header.shard_size, bool))
 
     def free_shards(self) -> Iterator[int]:
         """Shards that nobody has claimed yet, those that an interrupted job planned included."""
-        claimed = self._claimed()
+        claimed = self.claimed()
         return (shard for shard in itertools.count() if shard not in claimed)
 
     def committed(self, job: int, task: int) -> tuple[set[str], int]:
@@ -83,7 +84,9 @@ class StoreWriter:
         if index.is_published:
             return index
         self.grow()
-        self.write_valid(index, set(np.unique(index.unpublished_rows // self.header.shard_size).tolist()))
+        # A shard that no record points to can still have flags, if its commit was damaged and deleted.
+        unused = self.claimed() - self._shards_of(index.where("stored")["row"].to_numpy())
+        self.write_valid(index, self._shards_of(index.unpublished_rows) | unused)
         write_snapshot(self.folder, index)
         return index
 
@@ -92,7 +95,7 @@ class StoreWriter:
         written = -1
         while True:
             # Checked again after writing, in case we overwrote a longer length from another job.
-            needed = max(shards, max(self._claimed(), default=-1) + 1)
+            needed = max(shards, max(self.claimed(), default=-1) + 1)
             length = self.length()
             if needed <= max(length, written):
                 return
@@ -122,7 +125,7 @@ class StoreWriter:
             index = read_index(self.folder)
 
     def holds_valid(self, shard: int, data: bytes) -> bool:
-        return self.folder.read_if_present(self.key("valid", shard)) == data
+        return (self.folder.read_if_present(self.key("valid", shard)) or self.none_valid) == data
 
     def valid_files(self, index: Index, shards: set[int]) -> dict[int, bytes]:
         """What these shards' files of the `valid` array should hold."""
@@ -134,6 +137,9 @@ class StoreWriter:
         patterns = {valid[shard].tobytes(): valid[shard] for shard in shards}
         encoded = {key: self.layouts["valid"].encode(flags) for key, flags in patterns.items()}
         return {shard: encoded[valid[shard].tobytes()] for shard in shards}
+
+    def _shards_of(self, rows: np.ndarray) -> set[int]:
+        return set(np.unique(rows // self.header.shard_size).tolist())
 
     def _claim(self, planned: int) -> int:
         token = uuid.uuid4().hex.encode()
@@ -157,7 +163,7 @@ class StoreWriter:
     def key(self, name: str, shard: int) -> str:
         return f"{name}/{self.layouts[name].key(shard)}"
 
-    def _claimed(self) -> set[int]:
+    def claimed(self) -> set[int]:
         return {int(name) for name in self.folder.names(CLAIMS) if name.isdigit()}
 
     def length(self) -> int:

@@ -11,6 +11,7 @@ KINDS = {
     "h264.mp4": ("libx264", "yuv420p", {}),
     "faststart.mp4": ("libx264", "yuv420p", {"movflags": "+faststart"}),
     "fragmented.mp4": ("libx264", "yuv420p", {"movflags": "frag_keyframe+empty_moov"}),
+    "dash.mp4": ("libx264", "yuv420p", {"movflags": "dash+global_sidx"}),
     "hevc.mov": ("libx265", "yuv420p10le", {"movflags": "+faststart"}),
     "prores.mov": ("prores_ks", "yuv422p10le", {"movflags": "+faststart"}),
     "mpeg4.3gp": ("mpeg4", "yuv420p", {"movflags": "+faststart"}),

@@ -1,5 +1,6 @@
 """Rewrites a whole network: each convolution absorbs the batch norm, shortcut and ReLU that follow it."""
 
+import copy
 import operator
 from collections.abc import Callable
 
@@ -45,7 +46,9 @@ def fuse(body: nn.Module, make_fused: Fuser) -> fx.GraphModule | None:
         for absorbed in reversed(chain):
             graph.erase_node(absorbed)
 
-    return fx.GraphModule({node.target: modules[node] for node in graph.nodes if node in modules}, graph)
+    # Copies, or moving the new module to a device would move layers of `body` with it.
+    used = {node.target: copy.deepcopy(modules[node]) for node in graph.nodes if node in modules}
+    return fx.GraphModule(used, graph)
 
 
 def fused_for(device: torch.device, dtype: torch.dtype = torch.float32) -> Fuser:

@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -115,8 +116,13 @@ class CudaNetwork(Network):
 @contextmanager
 def exact_float32() -> Iterator[None]:
     """cuDNN's default for float32 is TF32, which is as coarse as float16. The switch is global, hence the lock."""
-    with _cudnn_flags, torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False):
-        yield
+    convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    with _cudnn_flags:
+        users, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+        try:
+            yield
+        finally:
+            convolutions.fp32_precision = users
 
 
 def features(stream: Stream, body: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
@@ -152,7 +158,8 @@ def _largest_that_fits(
     batch = batch or min(max(32 * PAPER_SAMPLE_PIXELS // pixels, 1), 32)
     while True:
         try:
-            return CudaNetwork(stream, body, device, precision, batch)
+            with torch.cuda.device(device):
+                return CudaNetwork(stream, body, device, precision, batch)
         except torch.OutOfMemoryError:
             if batch == 1:
                 raise MemoryError(f"{device} has no room for one sample of {stream.network}") from None

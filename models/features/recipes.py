@@ -83,10 +83,11 @@ def resolve_recipe(
         raise UsageError(f"A stream can't be called {taken.pop()}, because the store uses that name.")
     if changes.get("grid") and not any(find_backbone(stream.network).has_grid for stream in draft.streams.values()):
         raise UsageError("--grid has no effect, because none of the recipe's networks keeps a grid.")
-    for stream in draft.streams.values() if offline else ():
-        stream.checksum = "unchecked"
-    known_streams = known.streams if known else {}
-    streams = {name: _complete(name, stream, known_streams.get(name)) for name, stream in sorted(draft.streams.items())}
+    known_streams = (known.streams if known else {}) | (base.streams if isinstance(base, Recipe) else {})
+    streams = {
+        name: _complete(name, stream, known_streams.get(name), offline)
+        for name, stream in sorted(draft.streams.items())
+    }
     return Recipe(draft.sampler, streams)
 
 
@@ -130,7 +131,7 @@ def _apply(changes: dict[str, Any], settings: dict[str, Any]) -> None:
         stream["grid"] = changes.get("grid", stream.get("grid"))
 
 
-def _complete(name: str, draft: StreamDraft, known: Stream | None) -> Stream:
+def _complete(name: str, draft: StreamDraft, known: Stream | None, offline: bool) -> Stream:
     network, backbone = look_up(draft.network)
     if draft.offsets not in (None, backbone.offsets) or draft.framing not in (None, backbone.framing):
         raise UsageError(f"{network} decides its own offsets and framing. Leave them out of the recipe.")
@@ -140,14 +141,19 @@ def _complete(name: str, draft: StreamDraft, known: Stream | None) -> Stream:
     if not weights:
         raise UsageError(f"{network} has no published weights. Give some with --{name}-weights.")
     weights = weights if weights == RANDOM_WEIGHTS else absolute(weights)
-    checksum = draft.checksum or _checksum(name, weights, backbone, known)
+    if known and (known.weights, known.checksum) == (weights, draft.checksum):
+        checksum = known.checksum  # loading checks it, if there is anything to load them for
+    else:
+        checksum = "unchecked" if offline else _checksum(name, weights, backbone, known, draft.checksum)
+        if draft.checksum not in (None, checksum) and not offline:
+            raise FramesiftError(f"The recipe's {name} checksum is not that of {redact(weights)}. Remove the checksum.")
     grid = (draft.grid or DEFAULT_GRID) if backbone.has_grid else None
     cells, cell_dims = ((grid, grid), ("y", "x")) if grid else ((), ())
     shape, dims, size = cells + backbone.shape, cell_dims + backbone.dims, draft.size or backbone.size
     return Stream(network, redact(weights), checksum, backbone.offsets, size, shape, dims, grid, backbone.framing)
 
 
-def _checksum(name: str, weights: str, backbone: Backbone, known: Stream | None) -> str:
+def _checksum(name: str, weights: str, backbone: Backbone, known: Stream | None, claimed: str | None) -> str:
     if weights == RANDOM_WEIGHTS:
         return RANDOM_WEIGHTS
     published = backbone.checkpoint.sha256 if weights == backbone.checkpoint.url else None
@@ -156,4 +162,4 @@ def _checksum(name: str, weights: str, backbone: Backbone, known: Stream | None)
     # An address stands for the weights that it first gave. A local file may have been overwritten, so it is read.
     if known and known.weights == weights and "://" in weights:
         return known.checksum
-    return fetch_weights(name, weights, published)[1]
+    return fetch_weights(name, weights, published or (claimed if "://" in weights else None))[1]

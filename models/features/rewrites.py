@@ -29,7 +29,7 @@ def merge_groups(conv: nn.Conv3d) -> nn.Conv3d:
 
 
 class FusedConv(nn.Module):
-    """A convolution, then optionally a shortcut and a ReLU, in one pass over memory where the library can."""
+    """A convolution, then optionally a shortcut and a ReLU, both in place."""
 
     def __init__(self, conv: Conv, relu: bool) -> None:
         super().__init__()
@@ -40,10 +40,6 @@ class FusedConv(nn.Module):
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         geometry = (self.stride, self.padding, self.dilation, self.groups)
-        if x.is_cuda and self.relu and x.dtype == torch.float16:
-            if shortcut is None:
-                return torch.cudnn_convolution_relu(x, self.weight, self.bias, *geometry)
-            return torch.cudnn_convolution_add_relu(x, self.weight, shortcut, 1, self.bias, *geometry)
         y = (F.conv2d if x.ndim == 4 else F.conv3d)(x, self.weight, self.bias, *geometry)
         if shortcut is not None:
             y += shortcut
@@ -51,7 +47,7 @@ class FusedConv(nn.Module):
 
 
 class OneDnnConv(FusedConv):
-    """The same through oneDNN, with the weights packed once instead of at every call."""
+    """The same in one pass over memory, with the weights packed once instead of at every call."""
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         geometry = (self.padding, self.stride, self.dilation, self.groups)

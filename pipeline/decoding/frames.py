@@ -23,6 +23,8 @@ CONTAINERS = (
     "gif,gif_pipe,apng,flic,bink,smk,cine,ser,mpjpeg,mjpeg,jpeg_pipe,h261,h263,h264,hevc,vvc,av1,obu,m4v,mpegvideo,"
     "vc1,dirac,dnxhd,cavsvideo,apv,mp3,aac,wav,flac"  # sound formats, so that the reason can say "no video stream"
 )
+# swscale refuses these rare colour matrices, by their H.273 numbers. They are read as BT.709 (1) or BT.2020 (9).
+NEAREST_MATRIX = dict.fromkeys((3, 8, 11, 12, 15, 16, 17), 1) | dict.fromkeys((10, 13, 14), 9)
 NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
 CUT = "the file is cut short; copy or download it again"
 DAMAGED = "the video is damaged or cut short near frame {}; get it again, or re-encode it to keep what is left"
@@ -77,6 +79,8 @@ def checked_frames(stream: av.VideoStream, packets: Iterable[av.Packet] | None =
                 raise BadVideoError(DAMAGED.format(count))
             if (count := count + 1) > MAX_FRAMES:
                 raise BadVideoError(TOO_LONG)
+            if frame.colorspace in NEAREST_MATRIX:
+                frame.colorspace = NEAREST_MATRIX[frame.colorspace]
             yield frame
     if is_last_packet_short:
         raise BadVideoError(CUT)

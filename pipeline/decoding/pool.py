@@ -85,6 +85,7 @@ class Decoder:
                     pass_fds=[theirs.fileno()],
                     env=environment,
                     stdin=subprocess.DEVNULL,
+                    process_group=0,  # out of Ctrl-C's reach: the job decides what that does
                 )
             self.channel = ours.makefile("rwb")
             try:

@@ -16,6 +16,7 @@ ASF_FILE_PROPERTIES = uuid.UUID("8cabdca1-a947-11cf-8ee4-00c00c205365").bytes_le
 MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 MXF_KEY = b"\x06\x0e\x2b\x34"
 MXF_FOOTER = MXF_KEY + b"\x02\x05\x01\x01\x0d\x01\x02\x01\x01\x04"
+SWF_UNKNOWN_SIZE = 100 * 2**20  # what FFmpeg writes to a pipe
 TAIL = 2**17  # more than the largest Ogg page or MPEG packet
 
 
@@ -39,11 +40,21 @@ def _mp4(data: Bytes) -> bool:
             (size,) = struct.unpack_from(">Q", data, position + 8)
         if size < 8:  # runs to the end of the file, or is padding
             return False
+        if kind == b"sidx" and position + size + _indexed_bytes(data, position) > len(data):
+            return True
         position += size
         is_fragmented |= kind == b"moof"
     if position > len(data):  # phones append data of their own, which only looks like a box
         return kind in (b"mdat", b"moov", b"moof", b"mfra", b"sidx")
-    return kind == b"moof" or (is_fragmented and position < len(data))
+    return kind == b"moof" or (is_fragmented and data[position : position + 1] == b"\0")
+
+
+def _indexed_bytes(data: Bytes, sidx: int) -> int:
+    """How many bytes of fragments a segment index says follow it."""
+    layout = ">20xIIxxH" if data[sidx + 8] == 0 else ">20xQQxxH"
+    _, gap, count = struct.unpack_from(layout, data, sidx)
+    references = struct.unpack_from(f">{3 * count}I", data, sidx + struct.calcsize(layout))
+    return gap + sum(size % 2**31 for size in references[::3])
 
 
 def _matroska(data: Bytes) -> bool:
@@ -67,6 +78,8 @@ def _matroska(data: Bytes) -> bool:
 
 
 def _avi(data: Bytes) -> bool:
+    if data[8:12] == b"AMV ":  # which has no lengths, but a mark at its end
+        return data.rfind(b"AMV_END_", max(len(data) - TAIL, 0)) < 0
     position, previous, end = 0, b"", 0
     while len(data) - position >= 8:
         kind, size = struct.unpack_from("<4sI", data, position)
@@ -100,13 +113,13 @@ def _gif(data: Bytes) -> bool:
 
 
 def _flv(data: Bytes) -> bool:
-    declared = data.find(b"\x08filesize\x00", 0, 4096)
-    if declared >= 0 and struct.unpack_from(">d", data, declared + 10)[0] > len(data):
-        return True
+    tag = data.find(b"\x08filesize\x00", 0, 4096)
+    declared = struct.unpack_from(">d", data, tag + 10)[0] if tag >= 0 else 0
     position = int.from_bytes(data[5:9]) + 4
     while position < len(data) and data[position] & 31 in (8, 9, 18):
         position += 15 + int.from_bytes(data[position + 1 : position + 4])
-    return position > len(data)
+    is_unfilled = position < declared and not any(data[position : position + 16])
+    return max(position, declared) > len(data) or is_unfilled
 
 
 def _asf(data: Bytes) -> bool:
@@ -119,8 +132,11 @@ def _asf(data: Bytes) -> bool:
 
 def _mpeg_ts(data: Bytes) -> bool:
     # Packets have 188 bytes, perhaps with 4 before or 16 after. Counted from the end, as a capture can start anywhere.
+    tail = data[-4096:]
+    padding = len(tail) - len(tail.rstrip(b"\0\r\n"))
     return not any(
-        set(data[-last : -last - 4 * stride : -stride]) == {0x47}
+        set(data[-last - extra : -last - extra - 4 * stride : -stride]) == {0x47}
+        for extra in range(padding + 1)
         for last, stride in ((188, 188), (188, 192), (204, 204))
     )
 
@@ -139,7 +155,7 @@ def _ogg(data: Bytes) -> bool:
     page = data.rfind(b"OggS\0", max(len(data) - TAIL, 0))
     body = page + 27 + data[page + 26]
     is_last_page = data[page + 5] & 4
-    return page < 0 or not is_last_page or body + sum(data[page + 27 : body]) > len(data)
+    return page < 0 or not is_last_page or not any(data[-256:]) or body + sum(data[page + 27 : body]) > len(data)
 
 
 def _mxf(data: Bytes) -> bool:
@@ -178,6 +194,7 @@ CHECKS: dict[str, Callable[[Bytes], bool]] = {
     "ivf": _ivf,
     "yuv4mpegpipe": _y4m,
     "apng": lambda data: data.rfind(b"IEND", max(len(data) - TAIL, 0)) < 0,
-    "mjpeg": lambda data: data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xd8"),
-    "dv": lambda data: len(data) % 120_000 != 0 and len(data) % 144_000 != 0,
+    **dict.fromkeys(("mjpeg", "jpeg_pipe", "mpjpeg"), lambda data: data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xd8")),
+    "dv": lambda data: len(data) % (144_000 if data[3] & 128 else 120_000) != 0,
+    "swf": lambda data: data[:1] == b"F" and len(data) < struct.unpack_from("<I", data, 4)[0] != SWF_UNKNOWN_SIZE,
 }

@@ -1,11 +1,12 @@
 """A decoder process: answers pickled calls of `read_video` on a socket, until the socket closes."""
 
 import pickle
-import signal
 import socket
 import sys
 import time
 from contextlib import suppress
+
+import av
 
 from framesift.pipeline.decoding.reading import read_video
 from framesift.schemas.errors import BadVideoError
@@ -38,12 +39,13 @@ def serve(connection: socket.socket) -> None:
             send(error)
         except MemoryError:
             send(MemoryError("the decoder ran out of memory"))
+        except av.FFmpegError as error:
+            send(BadVideoError(f"FFmpeg can't convert its pictures ({error.strerror}); re-encode it"))
         except OSError as error:
             send(OSError(error.errno, error.strerror))
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the job decides what Ctrl-C does
     with suppress(EOFError, ConnectionError):
         serve(socket.socket(fileno=int(sys.argv[1])))
 

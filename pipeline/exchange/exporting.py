@@ -1,11 +1,12 @@
 """A store as HCRN's HDF5 files, or as a NumPy file for each video."""
 
+import hashlib
 import io
 import math
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -17,7 +18,7 @@ from framesift.schemas.header import METADATA, PRECISIONS
 from framesift.schemas.questions import Questions
 from framesift.schemas.questions.table import as_rows
 from framesift.schemas.storage import TEMPORARY_PREFIX, Folder, Location
-from framesift.schemas.store import Store, open_store
+from framesift.schemas.store import Store, open_store, without_suffix
 from framesift.schemas.threads import ahead, in_parallel
 
 OnProgress = Callable[[int, int], None]
@@ -105,7 +106,7 @@ def _write_hcrn(store: Store, batches: Batches, numbers: dict[str, int], out: Fo
         Path(out.url).mkdir(parents=True, exist_ok=True)
     # The files get their names only when they are whole.
     with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=out.url if out.is_local else None) as scratch:
-        with ExitStack() as held:
+        with _naming_failures(out), ExitStack() as held:
             paths = {name: Path(scratch, hdf5.file_name(prefix, name)) for name in store.recipe.streams}
             files = {name: held.enter_context(hdf5.h5py().File(path, "w")) for name, path in paths.items()}
             row = 0
@@ -115,8 +116,11 @@ def _write_hcrn(store: Store, batches: Batches, numbers: dict[str, int], out: Fo
                     key, shape = hdf5.HCRN_DATASETS.get(name, f"{name}_features"), (len(store), *values.shape[1:])
                     files[name].require_dataset(key, shape, np.float32)[row : row + len(ids)] = values
                 row += len(ids)
+            checksums = store.index.where("stored")["checksums"].to_pylist()
+            content = hashlib.sha256(msgspec.json.encode([numbers, checksums])).hexdigest()
             for file in files.values():
                 file["ids"] = np.array([numbers[video] for video in store], np.int64)
+                file.attrs[hdf5.CONTENT_ATTRIBUTE] = content
                 if cells:  # the numbers are the recipe's own, so an import can go on under it
                     file.attrs[hdf5.RECIPE_ATTRIBUTE] = msgspec.json.encode(store.recipe).decode()
                     file.attrs[hdf5.PRECISION_ATTRIBUTE] = max(store.precisions(), key=PRECISIONS.index)
@@ -124,6 +128,14 @@ def _write_hcrn(store: Store, batches: Batches, numbers: dict[str, int], out: Fo
         for path in paths.values():
             filesystem, target = out.locate(path.name)
             path.replace(target) if out.is_local else filesystem.put_file(str(path), target)
+
+
+@contextmanager
+def _naming_failures(out: Folder) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # which is how h5py reports a failed write when it closes the file
+        raise FramesiftError(f"Can't write to {out}; is its disk full? ({str(error).splitlines()[0]})") from error
 
 
 def _as_hcrn_has_it(stream: str, values: np.ndarray) -> np.ndarray:
@@ -134,16 +146,25 @@ def _as_hcrn_has_it(stream: str, values: np.ndarray) -> np.ndarray:
 
 
 def _write_npy(store: Store, batches: Batches, out: Folder) -> None:
-    names = {video: video.removesuffix(PurePosixPath(video).suffix) for video in store}
+    names = {video: without_suffix(video) for video in store}
     if len(set(names.values())) < len(names):
         names = {video: video for video in store}
-    if unsafe := [video for video, name in names.items() if {"", ".", ".."} & set(f"{name}.npy".split("/"))]:
+    if unsafe := [video for video in names if not _is_below(video)]:
         raise FramesiftError(f"The id {unsafe[0]!r} isn't a path below a folder. Export with --format hcrn instead.")
 
     def write(item: tuple[str, np.ndarray]) -> None:
         np.save(file := io.BytesIO(), item[1])
         out.write(item[0], file.getvalue())
 
+    # An earlier export may have left files for videos that have no features now.
+    for video in store.index.records("rejected", "damaged"):
+        for name in {video.id, without_suffix(video.id)} if _is_below(video.id) else ():
+            for stream in store.recipe.streams:
+                out.delete(f"{stream}/{name}.npy")
     for ids, streams in batches:
         rows = ((f"{name}/{names[i]}.npy", values[n]) for name, values in streams.items() for n, i in enumerate(ids))
         in_parallel(write, rows)
+
+
+def _is_below(video: str) -> bool:
+    return {"", ".", ".."}.isdisjoint(video.split("/"))

@@ -12,6 +12,7 @@ AMU_DATASETS = {"appearance": "vgg", "motion": "c3d"}
 MAPPING_SUFFIX = "ids.csv"
 RECIPE_ATTRIBUTE = "framesift_recipe"
 PRECISION_ATTRIBUTE = "framesift_precision"
+CONTENT_ATTRIBUTE = "framesift_content"  # equal in the files of one export
 BATCH_BYTES = 32 * 2**20
 FORMULA_STARTS = tuple("=+-@\t\r'")
 

@@ -24,7 +24,7 @@ from framesift.schemas.questions.table import as_rows
 from framesift.schemas.recipe import IMPORTED, Recipe, Sampler, Stream
 from framesift.schemas.records import Record
 from framesift.schemas.storage import Folder, Location, absolute, locate, redact
-from framesift.schemas.store import Store, open_store
+from framesift.schemas.store import Store, open_store, short_names
 from framesift.schemas.threads import ahead
 from framesift.schemas.writing import Outcome, StoreWriter
 
@@ -65,7 +65,7 @@ def import_features(
         if header.recipe.differences(wanted.recipe):
             raise FramesiftError(f"{folder} holds other features. Name a new store.")
         writer = StoreWriter(folder, header)
-        plan = _plan(names, redact(next(iter(sources.values())).url), writer)
+        plan = _plan(names, next(iter(sources.values())), writer)
         numbers, done = {name: number for number, name in names.items()}, 0
 
         def convert(task: Task) -> int:
@@ -115,7 +115,10 @@ def _datasets(url: str, file: Any) -> Iterator[tuple[str, Any]]:
 
 def _rows(url: str, file: Any, count: int, first_number: int | None) -> dict[int, int]:
     if "ids" in file:
-        rows = {int(number): row for row, number in enumerate(file["ids"][:])}
+        try:
+            rows = {int(number): row for row, number in enumerate(file["ids"][:])}
+        except (ValueError, TypeError) as error:
+            raise FramesiftError(f"The ids in {redact(url)} must be whole numbers, as HCRN's are.") from error
         if not len(rows) == len(file["ids"]) == count:
             raise FramesiftError(f"{redact(url)} has {count} videos, but {len(rows)} different ids.")
         return rows
@@ -131,6 +134,8 @@ def _header(sources: dict[str, Source]) -> Header:
     samples = {source.values.shape[1] for source in sources.values()}
     if len(samples) > 1:
         raise FramesiftError(f"The files have different numbers of clips a video: {sorted(samples)}.")
+    if len({source.file.attrs.get(hdf5.CONTENT_ATTRIBUTE) for source in sources.values()}) > 1:
+        raise FramesiftError("The files are from different exports, so one number may mean two videos. Give one pair.")
     recipes = {source.file.attrs.get(hdf5.RECIPE_ATTRIBUTE) for source in sources.values()}
     if len(recipes) == 1 and (text := recipes.pop()):
         recipe = msgspec.json.decode(text, type=Recipe)
@@ -145,20 +150,14 @@ def _header(sources: dict[str, Source]) -> Header:
 
 
 def _names(sources: dict[str, Source], questions: Questions | None) -> dict[int, str]:
-    folder, _, file = next(iter(sources.values())).url.rpartition("/")
-    beside = re.sub(r"(appearance|motion)_feat\.h5$", hdf5.MAPPING_SUFFIX, file)
-    known: dict[int, str] = {}
+    known = _exported_names(next(iter(sources.values())).url)
     if questions is not None:
-        known = {q.video_number: q.video for q in as_rows(questions) if q.video_number is not None}
-        if not known:
+        asked = {(q.video_number, q.video) for q in as_rows(questions) if q.video_number is not None}
+        if not asked:
             raise FramesiftError("The questions have no video numbers. Add a column video_number, or leave them out.")
-    elif beside != file and (mapping := Folder(folder).read_if_present(beside)):
-        try:
-            known = hdf5.decode_mapping(mapping)
-        except (ValueError, KeyError, AttributeError) as error:
-            raise FramesiftError(
-                f"{redact(folder)}/{beside} is not as export wrote it. Restore or delete it."
-            ) from error
+        for number, video in sorted(asked):
+            if video not in short_names(known.setdefault(number, video)):
+                raise FramesiftError(f"Video {number} is both {known[number]} and, by the questions, {video}.")
     numbers = {number for source in sources.values() for number in source.rows}
     names = {number: known.get(number, str(number)) for number in sorted(numbers)}
     if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
@@ -166,17 +165,30 @@ def _names(sources: dict[str, Source], questions: Questions | None) -> dict[int,
     return names
 
 
-def _plan(names: dict[int, str], url: str, writer: StoreWriter) -> Plan:
+def _exported_names(url: str) -> dict[int, str]:
+    folder, _, file = url.rpartition("/")
+    beside = re.sub(r"(appearance|motion)_feat\.h5$", hdf5.MAPPING_SUFFIX, file)
+    mapping = Folder(folder).read_if_present(beside) if beside != file else None
+    try:
+        return hdf5.decode_mapping(mapping or b"")
+    except (ValueError, KeyError, AttributeError) as error:
+        raise FramesiftError(f"{redact(folder)}/{beside} is not as export wrote it. Restore or delete it.") from error
+
+
+def _plan(names: dict[int, str], first: Source, writer: StoreWriter) -> Plan:
+    url, content = redact(first.url), first.file.attrs.get(hdf5.CONTENT_ATTRIBUTE, "")
     while True:
         index = read_index(writer.folder)
         plan, settled = Plan(index.next_job), {video.id: video for video in index.records("stored", "rejected")}
+        if any(video.version != content for video in settled.values()):
+            raise FramesiftError(f"{writer.folder} holds other features. Name a new store.")
         by_source = {video.source: video.id for video in settled.values()}
         for number, name in names.items():
             source = f"{url}#{number}"
             if by_source.get(source, name) != name:
                 raise FramesiftError(f"{writer.folder} has video {number} under another name. Name a new store.")
             if name not in settled:
-                plan.todo.append(Record(name, "pending", source, 0, "", plan.job))
+                plan.todo.append(Record(name, "pending", source, 0, content, plan.job))
         if register(plan, writer):
             return plan
 

@@ -120,6 +120,7 @@ def test_what_would_fail_later_is_refused_before_anything_is_written(s3, videos,
         ({"motion_weights": tmp_path / "local.pth"}, "can't see the motion weights"),
         ({"motion_weights": "s3://bucket/gone.pth"}, "Can't get the motion weights"),
         ({"appearance": "homemade"}, "entry point"),
+        ({"device": "cuda"}, "--gpu"),
         ({"beam_args": DATAFLOW}, "--sdk_container_image"),
     ]:
         with pytest.raises(FramesiftError, match=message):

@@ -104,6 +104,20 @@ def test_amus_file_is_numbered_by_its_rows(tmp_path, rows, given, first):
     assert video.appearance.shape == (20, 2) and (video.appearance == 3).all() and (video.motion == -3).all()
 
 
+def test_numbers_that_could_mean_another_video_are_refused(tmp_path):
+    for name, ids in (("one", ["cat.mp4", "dog.mp4"]), ("two", ["ant.mp4", "cat.mp4"])):
+        make_store(tmp_path / f"{name}.zarr", ids)
+        export_features(tmp_path / f"{name}.zarr", tmp_path / name)
+    one, two = (sorted((tmp_path / name).glob("*.h5")) for name in ("one", "two"))
+    with pytest.raises(FramesiftError, match="different exports"):
+        import_features([one[0], two[1]], tmp_path / "store")
+    with pytest.raises(FramesiftError, match="0 is both cat.mp4 and, by the questions, dog"):
+        import_features(one, tmp_path / "store", questions=[Question("dog", "what?", "this", video_number=0)])
+    import_features(one, tmp_path / "store", questions=[Question("dog", "what?", "this", video_number=1)])
+    with pytest.raises(FramesiftError, match="holds other features"):
+        import_features(two, tmp_path / "store")
+
+
 def test_other_files_are_refused(tmp_path):
     (tmp_path / "text.h5").write_text("not HDF5")
     with h5py.File(tmp_path / "other.h5", "w") as file:

@@ -75,6 +75,8 @@ def test_new_videos_are_appended_and_a_changed_one_is_replaced(videos, store, ex
 
 def test_a_collection_that_moved_or_is_named_from_another_root_is_not_redone(videos, store, expected, loaded, tmp_path):
     assert extract(videos, store, root=tmp_path).already_stored == 5
+    (tmp_path / "link").symlink_to(videos)
+    assert extract(tmp_path / "link", store, root=tmp_path).already_stored == 5
     (tmp_path / "disk").mkdir()
     videos.rename(tmp_path / "disk/films")
     assert extract(tmp_path / "disk", store).already_stored == 5
@@ -92,6 +94,14 @@ def test_another_file_never_silently_takes_an_id(videos, store, expected, tmp_pa
     assert contents(store) == before
     extract(tmp_path / "other", store, replace=True)
     assert_same(store, expected | {"v00.mp4": expected["v01.mp4"]})
+
+
+def test_swapped_ids_in_a_table_are_not_passed_over(videos, store, expected, tmp_path):
+    (tmp_path / "table.csv").write_text("id,path\nv00.mp4,videos/v01.mp4\nv01.mp4,videos/v00.mp4")
+    with pytest.raises(FramesiftError, match="--replace"):
+        extract(tmp_path / "table.csv", store)
+    extract(tmp_path / "table.csv", store, replace=True)
+    assert_same(store, expected | {"v00.mp4": expected["v01.mp4"], "v01.mp4": expected["v00.mp4"]})
 
 
 def test_a_rejected_file_is_tried_again_when_it_changes_or_on_request(videos, store, expected, loaded):
@@ -234,7 +244,8 @@ def test_names_are_taken_literally(tiny, tmp_path):
     store = open_store(tmp_path / "videos/a::[1].zarr")
     assert set(store) == {*names[:3], "caf\\xe9.mp4", names[4]}
     assert store.info()["bytes"] > 0 and store[names[1]].motion.any()
-    assert extract(tmp_path / "videos", tmp_path / "videos/a::[1].zarr").already_stored == 5
+    assert extract(tmp_path / "videos", tmp_path / "videos/a::[1].zarr", root=tmp_path).already_stored == 5
+    assert extract(None, tmp_path / "new", regenerate_from=tmp_path / "videos/a::[1].zarr").extracted == 5
 
 
 def test_the_papers_recipe_runs_on_seeded_weights(tmp_path):

@@ -45,8 +45,12 @@ def test_a_rejected_video_is_not_mistaken_for_its_namesake(path):
     writer = new_writer(path)
     job, (task,) = start_job(writer, ["cat.mp4"])
     writer.commit(job, task, [rejected("cat.mp4")])
-    with pytest.raises(KeyError, match="cat.mp4 is rejected: bad"):
-        open_store(path)["cat.mp4"]
+    for name in ("cat.mp4", "cat"):
+        with pytest.raises(KeyError, match="cat.mp4 is rejected: bad"):
+            open_store(path)[name]
+    job, (task,) = start_job(writer, ["u.avi"])
+    writer.commit(job, task, [rejected("u.avi")])
+    assert open_store(path)["u"].id == "u"
 
 
 def test_plain_readers_open_it_and_drop_replaced_rows_in_one_line(path):

@@ -144,6 +144,26 @@ def test_exclusive_create(tmp_path, monkeypatch, has_links):
     assert folder.names("a") == ["b"]
 
 
-def test_redaction():
-    text = "403 for https://me:p@ss@host/a@b.mp4?X-Signature=secret, then s3://KEY:secret@bucket/why?.mp4"
-    assert redact(text) == "403 for https://host/a@b.mp4 then s3://bucket/why?.mp4"
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        ("403 for https://me:p@ss@host/a@b.mp4?X-Signature=secret, url", "403 for https://host/a@b.mp4"),
+        ("http://host:80/a@b/my clip.mp4?name=UTF-8''a b&token=secret", "http://host:80/a@b/my clip.mp4"),
+        ("s3://KEY:sec/ret@bucket/why?.mp4", "s3://bucket/why?.mp4"),
+        ("az://box/a.mp4?sig=secret", "az://box/a.mp4"),
+        ("/local/a@b?c=d.mp4", "/local/a@b?c=d.mp4"),
+    ],
+)
+def test_redaction(text, clean):
+    assert redact(text) == clean
+
+
+def test_deleting_a_damaged_commit_leaves_no_row_twice(tmp_path):
+    writer = new_writer(tmp_path)
+    for is_damaged in (True, False):
+        job, (task,) = start_job(writer, ["a"])
+        writer.commit(job, task, [stored("a", random_streams(0))])
+        if is_damaged:
+            next(tmp_path.glob("log/*-*")).unlink()
+    writer.publish()
+    assert valid_ids(tmp_path) == ["a"]

@@ -62,6 +62,12 @@ def test_a_fused_network_equals_the_plain_one(build, shape, rewrites_for):
     assert torch.equal(body(x), plain)
 
 
+def test_converting_a_fused_network_leaves_the_plain_one_alone():
+    body = nn.Sequential(nn.Conv2d(3, 4, 1), nn.Flatten(), nn.Linear(4, 2)).eval()
+    fuse(body, FusedConv).half()
+    assert {parameter.dtype for parameter in body.parameters()} == {torch.float32}
+
+
 def test_fusing_spares_a_shortcut_that_is_read_again():
     class Twice(nn.Module):
         def __init__(self):

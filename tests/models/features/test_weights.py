@@ -126,6 +126,15 @@ class TestRecipes:
         with pytest.raises(UsageError, match=message):
             resolve_recipe(base, changes)
 
+    def test_an_edited_copy_of_a_stores_recipe_does_not_keep_the_old_weights(self, tmp_path):
+        recipe = resolve_recipe("quick", SEEDED)
+        (tmp_path / "new.pth").write_text("other weights")
+        edited = msgspec.to_builtins(recipe)
+        edited["streams"]["motion"]["weights"] = str(tmp_path / "new.pth")
+        (tmp_path / "recipe.json").write_bytes(msgspec.json.encode(edited))
+        with pytest.raises(FramesiftError, match="Remove the checksum"):
+            resolve_recipe(tmp_path / "recipe.json", {}, recipe)
+
     def test_a_mistyped_setting_in_a_file_is_named(self, tmp_path):
         (tmp_path / "r.toml").write_text('[streams.appearance]\nnetwork = "resnet50"\ngird = 2')
         with pytest.raises(FramesiftError, match="unknown field `gird`"):

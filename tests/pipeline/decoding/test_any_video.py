@@ -13,7 +13,7 @@ from framesift.pipeline.decoding import frames, scanning
 from framesift.pipeline.decoding.reading import Need, read_video
 from framesift.schemas import BadVideoError, Sampler
 from tests import awkward_videos
-from tests.videos import KINDS, footage, write_video
+from tests.videos import CODEC_OPTIONS, KINDS, footage, write_video
 
 SHOWN = {"shown": Need((0,), None)}
 PAPER = {"appearance": Need((0,), 48), "motion": Need(tuple(range(-8, 8)), 32)}
@@ -132,7 +132,7 @@ def test_a_cut_exactly_between_packets_is_rejected(name, tmp_path):
         read(path)
 
 
-@pytest.mark.parametrize("name", ["faststart.mp4", "hevc.mov", "h264.mkv", "mjpeg.avi"])
+@pytest.mark.parametrize("name", ["faststart.mp4", "hevc.mov", "h264.mkv", "mjpeg.avi", "sorenson.flv"])
 def test_an_unfinished_download_of_full_size_is_rejected(name, tmp_path):
     path = write_video(tmp_path / name, FOOTAGE, *KINDS[name])
     whole = path.read_bytes()
@@ -141,12 +141,25 @@ def test_an_unfinished_download_of_full_size_is_rejected(name, tmp_path):
         read(path)
 
 
-@pytest.mark.parametrize("name", ["h264.mp4", "h264.mkv", "h264.avi", "palette.gif", "wmv2.wmv"])
+@pytest.mark.parametrize("name", ["h264.mp4", "h264.mkv", "h264.avi", "palette.gif", "wmv2.wmv", "h264.flv"])
 @pytest.mark.parametrize("tail", [bytes(300), b"a phone's own trailer, with its own format SEFT"])
 def test_data_after_a_whole_file_does_no_harm(name, tail, tmp_path):
     path = write_video(tmp_path / name, FOOTAGE, *KINDS[name])
     path.write_bytes(path.read_bytes() + tail)
     assert read(path).points.frames == 60
+
+
+@pytest.mark.parametrize("name", ["h264.ts", "fragmented.mp4"])
+def test_a_newline_after_a_stream_is_not_a_cut(name, tmp_path):
+    path = write_video(tmp_path / name, FOOTAGE, *KINDS[name])
+    path.write_bytes(path.read_bytes() + b"\n")
+    assert read(path).points.frames == 60
+
+
+@pytest.mark.parametrize("matrix", ["ycgco", "bt2020c", "ictcp"])
+def test_a_rare_colour_matrix_is_no_reason_to_fail(matrix, tmp_path, monkeypatch):
+    monkeypatch.setitem(CODEC_OPTIONS, "libx264", {"colorspace": matrix})
+    assert read(write_video(tmp_path / "a.mkv", FOOTAGE), PAPER).points.frames == 60
 
 
 def test_joined_transport_streams_are_whole_and_their_time_runs_on(tmp_path):
