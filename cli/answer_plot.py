@@ -17,6 +17,7 @@ from framesift.schemas.questions.question import words
 COLUMNS, INCHES = 8, 1.5  # frames in a row, and the width of each
 GRID = ("sample", "y", "x")
 DIMMEST = 0.15
+MOST_WORDS, MOST_LETTERS = 30, 24  # a longer question shows its last words, which the answer follows from
 
 
 def plot_answer(answer: Answer, pictures: Sequence[np.ndarray], path: Path) -> None:
@@ -58,7 +59,8 @@ def _rows_over_samples(answer: Answer) -> list[tuple[str, np.ndarray]]:
         if dims == ("sample",):
             rows.append((name, weights.numpy()))
         elif dims == ("word", "sample"):
-            rows += zip((f"{name}: {word}" for word in words(answer.question)), weights.numpy(), strict=False)
+            labels = (f"{name}: {word[:MOST_LETTERS]}" for word in words(answer.question))
+            rows += list(zip(labels, weights.numpy(), strict=False))[-MOST_WORDS:]
     return rows
 
 

@@ -1,4 +1,4 @@
-"""The commands of question answering: `questions import`, `train`, `evaluate` and `ask`."""
+"""The commands of question answering: `questions import`, `train`, `evaluate`, `ask` and `compare`."""
 
 import json
 from collections import Counter
@@ -8,18 +8,13 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from framesift.cli import qa_flags as flags
 from framesift.cli.console import messages, printable
+from framesift.cli.qa_compare import compare
 
 app = typer.Typer()
 questions_app = typer.Typer(help="Work with question tables.", no_args_is_help=True)
 app.add_typer(questions_app, name="questions")
-
-StoreArgument = Annotated[str, Argument(metavar="STORE", help="A feature store: a path or a URL.")]
-QuestionsArgument = Annotated[str, Argument(metavar="QUESTIONS", help="A table as CSV, JSON Lines or Parquet.")]
-RunArgument = Annotated[str, Argument(metavar="RUN_DIR", help="The folder of a training run.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out questions whose video isn't in the store.")]
 
 
 @questions_app.command("import")
@@ -42,42 +37,29 @@ def import_(
 
 @app.command()
 def train(
-    store: StoreArgument,
-    questions: QuestionsArgument,
-    run_dir: RunArgument,
-    model: Annotated[str | None, Option(help="The model.", show_default="mstr")] = None,
-    task: Annotated[
-        str | None, Option(help="open, choice, count, action, transition or frameqa, if the table has several.")
-    ] = None,
-    option: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="A size or ablation of the model, such as slc=false.")
-    ] = None,
-    epochs: Annotated[int | None, Option(help="Epochs in all.", show_default="the model's")] = None,
-    batch_size: Annotated[int | None, Option(help="Questions a step.", show_default="the model's")] = None,
-    learning_rate: Annotated[float | None, Option(help="Adam's, at first.", show_default="the model's")] = None,
-    halve_every: Annotated[
-        int | None, Option(help="Epochs between halvings of that rate; 0 for none.", show_default="the model's")
-    ] = None,
-    patience: Annotated[
-        int | None, Option(help="Stop after this many epochs with no gain; 0 for never.", show_default="the model's")
-    ] = None,
-    length_buckets: Annotated[
-        int | None, Option(help="Ranges of question length that batches keep to.", show_default="the model's")
-    ] = None,
-    max_answers: Annotated[int | None, Option(help="Size of the answer vocabulary.", show_default="4000")] = None,
-    word_vectors: Annotated[
-        str | None,
-        Option(metavar="FILE|none", help="A GloVe or word2vec file; none learns them.", show_default="download GloVe"),
-    ] = None,
+    store: flags.StoreArgument,
+    questions: flags.QuestionsArgument,
+    run_dir: flags.RunArgument,
+    model: flags.Model = None,
+    task: flags.Task = None,
+    option: flags.Options = None,
+    epochs: flags.Epochs = None,
+    batch_size: flags.BatchSize = None,
+    learning_rate: flags.LearningRate = None,
+    halve_every: flags.HalveEvery = None,
+    patience: flags.Patience = None,
+    length_buckets: flags.LengthBuckets = None,
+    max_answers: flags.MaxAnswers = None,
+    word_vectors: flags.WordVectors = None,
     seed: Annotated[int | None, Option(help="For weights, order and dropout.", show_default="0")] = None,
-    split_seed: Annotated[int | None, Option(help="For splits that the table lacks.", show_default="0")] = None,
-    skip_missing: SkipMissing = False,
-    features: Annotated[str, Option(help="Where features are kept: auto, device, memory or stream.")] = "auto",
-    precision: Annotated[str, Option(help="auto (bfloat16 where the hardware has it) or fp32.")] = "auto",
-    device: Device = "auto",
+    split_seed: flags.SplitSeed = None,
+    skip_missing: flags.SkipMissing = False,
+    features: flags.FeaturesPlace = "auto",
+    precision: flags.Precision = "auto",
+    device: flags.Device = "auto",
 ) -> None:
     """Fit a question-answering model. Run it again to resume."""
-    options = _parse_options(option or [])
+    options = flags.parse_pairs(option or [], "--option")
     from framesift import models
     from framesift.cli.qa_output import describe_run, training_progress
 
@@ -110,14 +92,14 @@ def train(
 
 @app.command()
 def evaluate(
-    run_dir: RunArgument,
-    store: StoreArgument,
-    questions: QuestionsArgument,
+    run_dir: flags.RunArgument,
+    store: flags.StoreArgument,
+    questions: flags.QuestionsArgument,
     split: Annotated[str, Option(help="train, val, test or all.")] = "test",
     predictions: Annotated[str | None, Option(metavar="FILE", help="Write each answer to a .csv or .jsonl.")] = None,
-    skip_missing: SkipMissing = False,
-    as_json: AsJson = False,
-    device: Device = "auto",
+    skip_missing: flags.SkipMissing = False,
+    as_json: flags.AsJson = False,
+    device: flags.Device = "auto",
 ) -> None:
     """Score a run, by question type, beside a guess that never sees the video."""
     from framesift.cli.qa_output import caveats, describe_report
@@ -135,7 +117,7 @@ def evaluate(
 
 @app.command()
 def ask(
-    run_dir: RunArgument,
+    run_dir: flags.RunArgument,
     video: Annotated[str, Argument(metavar="VIDEO", help="Any video file.")],
     question: Annotated[str, Argument(metavar="QUESTION", help="In quotes.")],
     choices: Annotated[
@@ -143,8 +125,8 @@ def ask(
     ] = None,
     top: Annotated[int, Option(help="How many answers to list.")] = 5,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the picked frames and the attention.")] = None,
-    as_json: AsJson = False,
-    device: Device = "auto",
+    as_json: flags.AsJson = False,
+    device: flags.Device = "auto",
 ) -> None:
     """Answer a question about a video file."""
     from framesift import models, pipeline
@@ -161,11 +143,4 @@ def ask(
         plot_answer(answer, pipeline.sample_video(video, run.recipe.sampler).pictures, plot)
 
 
-def _parse_options(pairs: list[str]) -> dict[str, str]:
-    options = {}
-    for pair in pairs:
-        name, equals, value = pair.lower().partition("=")
-        if not equals:
-            raise typer.BadParameter(f"write NAME=VALUE, such as slc=false, not {pair!r}", param_hint="--option")
-        options[name.strip().replace("-", "_")] = value.strip()
-    return options
+app.command()(compare)

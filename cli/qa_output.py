@@ -5,19 +5,22 @@ from contextlib import contextmanager
 
 from rich import progress
 
-from framesift.cli.console import messages
+from framesift.cli.console import messages, printable
 from framesift.models.qa.answering import Answer
+from framesift.models.qa.comparison import Comparison
 from framesift.models.qa.evaluation import Report
-from framesift.models.qa.run import CURVES, HISTORY, Run
+from framesift.models.qa.run import CURVES, HISTORY, Epoch, Run
 from framesift.models.qa.trainer import Progress
+
+ON_TRAINING = "are about training videos, so this is not a held-out score."
+SKIPPED_BY_ALL = "were skipped for all variants, because a store lacks their videos."
 
 
 @contextmanager
 def training_progress() -> Iterator[Callable[[Progress], None]]:
     """A bar for the epoch under way, and a line for each finished one."""
-    columns = ("{task.description}", progress.BarColumn(), progress.TimeElapsedColumn())
-    with progress.Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bars:
-        bar, is_first = bars.add_task("Reading questions, word vectors and features", total=None), True
+    with _epoch_bar() as update:
+        is_first = True
 
         def show(now: Progress) -> None:
             nonlocal is_first
@@ -25,12 +28,35 @@ def training_progress() -> Iterator[Callable[[Progress], None]]:
                 messages.print(_describe_start(now))
                 is_first = False
             name = f"epoch {now.epoch}/{now.run.settings.epochs}"
-            bars.update(bar, description=name, completed=now.step, total=now.steps + 1)  # the last is validation
-            if done := now.finished:
-                figure = f"validation {now.run.task.metric} {done.val_figure:.3f}"
-                messages.print(f"{name}  loss {done.train_loss:.3f}  {figure}  {done.seconds:.1f} s")
+            update(name, now)
+            if now.finished:
+                messages.print(f"{name}  {_describe_epoch(now.run, now.finished)}")
 
         yield show
+
+
+@contextmanager
+def comparison_progress() -> Iterator[Callable[[str, Progress], None]]:
+    """The same bar, and a line for each finished epoch only where it can't show, as in a log."""
+    with _epoch_bar() as update:
+
+        def show(variant: str, now: Progress) -> None:
+            name = f"{printable(variant)}, seed {now.run.settings.seed}, epoch {now.epoch}/{now.run.settings.epochs}"
+            update(name, now)
+            if now.finished and not messages.is_terminal:
+                messages.print(f"{name}  {_describe_epoch(now.run, now.finished)}")
+
+        yield show
+
+
+@contextmanager
+def _epoch_bar() -> Iterator[Callable[[str, Progress], None]]:
+    title = progress.TextColumn("{task.description}", markup=False)
+    columns = (title, progress.BarColumn(), progress.TimeElapsedColumn())
+    with progress.Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bars:
+        bar = bars.add_task("Reading questions, word vectors and features", total=None)
+        # The last step is validation.
+        yield lambda name, now: bars.update(bar, description=name, completed=now.step, total=now.steps + 1)
 
 
 def describe_run(run: Run) -> str:
@@ -57,16 +83,28 @@ def describe_report(report: Report) -> str:
 
 def caveats(report: Report) -> list[str]:
     notes = (
-        (report.on_training_videos, "are about training videos, so this is not a held-out score."),
+        (report.on_training_videos, ON_TRAINING),
         (report.unknown_answers, "have an answer outside the training vocabulary, and count as wrong."),
         (report.skipped, "were skipped, because their videos aren't in the store."),
     )
     return [f"{count:,} questions {note}" for count, note in notes if count]
 
 
+def comparison_notes(comparison: Comparison) -> str:
+    seeds = len(comparison.seeds)
+    spread = f"Mean ± standard deviation over {seeds} seeds" if seeds > 1 else "One seed, so no spread"
+    counts = ((comparison.on_training_videos, ON_TRAINING), (comparison.skipped, SKIPPED_BY_ALL))
+    notes = (f"{count:,} questions {note}" for count, note in counts if count)
+    return "\n".join([f"{spread}, on {comparison.questions:,} test questions.", *notes])
+
+
 def describe_answer(answer: Answer) -> str:
     ranked = (f"  {probability:6.1%}  {text}" for text, probability in answer.top if probability is not None)
     return "\n".join([answer.answer, *ranked])
+
+
+def _describe_epoch(run: Run, done: Epoch) -> str:
+    return f"loss {done.train_loss:.3f}  validation {run.task.metric} {done.val_figure:.3f}  {done.seconds:.1f} s"
 
 
 def _describe_start(now: Progress) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from framesift.models.qa.answering import Answer, answer, pose
 from framesift.models.qa.run import Run, open_run
 from framesift.pipeline.extractor import extract_video
+from framesift.schemas.errors import FramesiftError
+from framesift.schemas.recipe import IMPORTED
 from framesift.schemas.storage import Location
 
 
@@ -19,5 +21,11 @@ def ask(
 ) -> Answer:
     """Makes the video's features by the run's own recipe, and answers from them."""
     run = open_run(run)
+    if any(stream.network == IMPORTED for stream in run.recipe.streams.values()):
+        raise FramesiftError(
+            f"{run.folder} was trained on imported features, which framesift can't make from a video file. "
+            "Ask about a stored video with framesift.models.answer(run, store[video], question), "
+            "or train on a store made by `framesift extract`."
+        )
     pose(run, question, choices, top)  # a mistake in the question should not wait for the networks
     return answer(run, extract_video(video, run.recipe, device), question, choices, top=top, device=device)

@@ -72,7 +72,7 @@ def answer(
         shape = (run.recipe.sampler.samples, *run.recipe.streams[name].shape)
         if name not in video.streams or video.streams[name].shape != shape:
             raise FramesiftError(f"The run needs {name} features of shape {shape}. Make them by the run's recipe.")
-    features = {name: torch.tensor(video.streams[name])[None] for name in model.streams}
+    features = {name: model.condense(torch.tensor(video.streams[name])[None]) for name in model.streams}
     batch = collate(encode([row], run.vocabulary, run.task), lambda videos: features, few_shapes=False)
     output = model(to_device(batch, where))
     ranking = run.task.decode(output.scores, [row], top)[0]

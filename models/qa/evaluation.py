@@ -89,7 +89,7 @@ def evaluate(
     model, task = run.best_model(where), run.task
     examples = encode(rows, run.vocabulary, task)
     # Each video is needed once, so keeping them all would only cost memory.
-    features = Features(store, [row.video for row in rows], model.streams, where, "stream")
+    features = Features(store, [row.video for row in rows], model, where, "stream")
     best = [ranking[0] for ranking in predict(model, rows, examples, features, run.settings.batch_size)[0]]
     answers, guesses = [answer for answer, _ in best], [task.guess(row) for row in rows]
 

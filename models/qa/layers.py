@@ -118,3 +118,9 @@ class SentenceEncoder(nn.Module):
         with torch.autocast(words.device.type, enabled=False):
             states = torch.cat([self.forwards(vectors[0])[0], self.backwards(vectors[1])[0]], -1)
         return states.gather(0, last.expand(1, -1, states.shape[-1]))[0]
+
+
+def compute_dtype(weight: Tensor) -> torch.dtype:
+    """What a linear layer with this weight would compute in now."""
+    kind = weight.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype

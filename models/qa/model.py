@@ -24,7 +24,7 @@ class Problem:
 
 
 class Batch(NamedTuple):
-    features: dict[str, Tensor]  # (video, sample, ...), float16
+    features: dict[str, Tensor]  # (video, sample, ...), float16, as the model condensed them
     video: Tensor | None  # each question's row of `features`; None when question i has row i
     words: Tensor  # (question, word), padded on the right
     choices: Tensor  # (question, choice, word); empty unless the task is multiple choice
@@ -61,6 +61,14 @@ class QaModel(nn.Module):
         self.embedding = nn.Embedding(problem.words, problem.word_size, padding_idx=PADDING)
         # Training never meets this row, so it would stay noise.
         nn.init.zeros_(self.embedding.weight[UNKNOWN])
+
+    @staticmethod
+    def condense(features: Tensor) -> Tensor:
+        """What the model needs of a stream, (video, sample, ...). It is applied as features are read, and so only once.
+
+        `adapt` and `forward` are given its result.
+        """
+        return features
 
     def adapt(self, features: Mapping[str, Tensor]) -> None:
         """Is shown the features of some training videos, once, before the first step."""

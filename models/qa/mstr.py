@@ -20,6 +20,7 @@ from framesift.models.qa.layers import (
     SelfAttention,
     SentenceEncoder,
     Standardiser,
+    compute_dtype,
 )
 from framesift.models.qa.model import Attention, Batch, Output, Problem, QaModel
 from framesift.models.qa.tasks import ChoiceTask
@@ -149,7 +150,7 @@ class Mstr(QaModel):
 
     def forward(self, batch: Batch) -> Output:
         attention: dict[str, Attention] = {}
-        q = self.encode(batch.words, self.embedding).to(_compute_dtype(batch.words.device, self.w_q.weight))
+        q = self.encode(batch.words, self.embedding).to(compute_dtype(self.w_q.weight))
         sequences = [self._sequence(name, batch, q, attention) for name in self.streams]
         clues = self._over_time(sequences, q, attention)
 
@@ -200,7 +201,3 @@ def _choice_layer(size: int) -> nn.Linear:
     layer = nn.Linear(size, size, bias=False)
     nn.init.normal_(layer.weight, std=2.5 / size**0.5)
     return layer
-
-
-def _compute_dtype(device: torch.device, weight: Tensor) -> torch.dtype:
-    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else weight.dtype

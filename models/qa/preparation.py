@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -20,7 +20,7 @@ from framesift.models.qa.tasks import fit_task
 from framesift.models.qa.vocabulary import RESERVED, Vocabulary
 from framesift.models.qa.word_vectors import load_word_vectors
 from framesift.schemas import FramesiftError, Store
-from framesift.schemas.questions import SPLITS, Question
+from framesift.schemas.questions import SPLITS, Question, Split
 from framesift.schemas.questions.selection import assign_splits, hold_out, select_task
 from framesift.schemas.storage import Folder, absolute, redact
 
@@ -51,50 +51,76 @@ class Plan:
         return model
 
 
+class Data:
+    """One task's questions about a store's videos, in their splits. Runs with other models or seeds can share it."""
+
+    def __init__(self, store: Store, rows: Sequence[Question], splits: dict[str, Split], skipped: int) -> None:
+        rows = assign_splits(rows, splits, otherwise="train")
+        self.store, self.splits = store, splits
+        self.training, self.validation, self.test = ([row for row in rows if row.split == name] for name in SPLITS)
+        sizes = map(len, (self.training, self.validation, self.test))
+        self.counts = dict(zip(SPLITS, sizes, strict=True), skipped=skipped)
+        self.fingerprint = fingerprint([*self.training, *self.validation], store)
+        self.vocabulary = Vocabulary.of(self.training)
+        self.task = cache(partial(fit_task, self.training))
+        self.word_vectors = cache(partial(load_word_vectors, words=self.vocabulary.known))
+
+
 def prepare(
     store: Store, questions: Sequence[Question], folder: Folder, given: Mapping[str, Any], skip_missing: bool
 ) -> Plan:
     """Writes nothing, so a mistake leaves no run behind."""
     found = find_manifest(folder)
-    if found is None:
-        check_is_free(folder)
-    # Until an epoch is saved there is nothing to spoil, so a false start may be corrected in place.
-    saved = found if {BEST, LAST} & set(folder.names()) else None
-    source = given.get("word_vectors") and _full_name(os.fspath(given["word_vectors"]))
-    given = {**given, "word_vectors": source and redact(source)}
-    settings = resolve_settings(given, found.settings if found else None)
+    settings, source = settle(given, found.settings if found else None)
     task_name, asked = select_task(questions, settings.task)
     settings = replace(settings, task=task_name)
-    if saved:
-        Run(folder, saved).check_store(store)
-        _check_settings(folder, saved.settings, settings)
-
+    check_folder(folder, found, store, settings)
     rows = in_store(with_store_ids(asked, store), store, skip_missing)
-    splits = hold_out(rows, settings.split_seed)
-    rows = assign_splits(rows, splits, otherwise="train")
-    training, validation = ([row for row in rows if row.split == split] for split in ("train", "val"))
-    data = _fingerprint(training, validation, store)
-    if saved and saved.data != data:
+    data = Data(store, rows, hold_out(rows, settings.split_seed), skipped=len(asked) - len(rows))
+    return plan_run(folder, found, data, settings, source)
+
+
+def settle(given: Mapping[str, Any], saved: Settings | None = None) -> tuple[Settings, str]:
+    """All the settings, and where the word vectors are. That address may hold a secret, which the settings don't."""
+    source = given.get("word_vectors") and _full_name(os.fspath(given["word_vectors"]))
+    settings = resolve_settings({**given, "word_vectors": source and redact(source)}, saved)
+    return settings, source or settings.word_vectors
+
+
+def check_folder(folder: Folder, found: Manifest | None, store: Store, settings: Settings) -> None:
+    """It must be free, or hold this very run."""
+    if found is None:
+        check_is_free(folder)
+    elif _has_epochs(folder):
+        Run(folder, found).check_store(store)
+        _check_settings(folder, found.settings, settings)
+
+
+def plan_run(folder: Folder, found: Manifest | None, data: Data, settings: Settings, vectors_source: str) -> Plan:
+    vectors = {}
+    saved = found if _has_epochs(folder) else None
+    if saved and saved.data != data.fingerprint:
         raise FramesiftError(
             f"{folder} was started on other questions or videos. Give it the same ones, or train into a new folder."
         )
-
-    vocabulary, vectors = Vocabulary.of(training), {}
     if settings.word_vectors != LEARNED_VECTORS and LAST not in folder.names():
-        vectors = load_word_vectors(source or settings.word_vectors, vocabulary.known)
-    sizes = Counter(row.split for row in rows)
-    manifest = Manifest(
+        vectors = data.word_vectors(vectors_source)
+    manifest = saved or Manifest(
         settings=settings,
-        recipe=store.recipe,
-        data=data,
-        counts={split: sizes[split] for split in SPLITS} | {"skipped": len(asked) - len(rows)},
+        recipe=data.store.recipe,
+        data=data.fingerprint,
+        counts=data.counts,
         word_size=next(map(len, vectors.values()), LEARNED_WORD_SIZE),
-        task=fit_task(training, settings.max_answers),
-        words=list(vocabulary.known),
-        splits=splits,
+        task=data.task(settings.max_answers),
+        words=list(data.vocabulary.known),
+        splits=data.splits,
     )
-    run = Run(folder, replace(saved, settings=settings) if saved else manifest)
-    return Plan(run, found, training, validation, vectors)
+    return Plan(Run(folder, replace(manifest, settings=settings)), found, data.training, data.validation, vectors)
+
+
+def _has_epochs(folder: Folder) -> bool:
+    """Until an epoch is saved there is nothing to spoil, so a false start may be corrected in place."""
+    return bool({BEST, LAST} & set(folder.names()))
 
 
 def _full_name(word_vectors: str) -> str:
@@ -111,8 +137,8 @@ def _check_settings(folder: Folder, saved: Settings, wanted: Settings) -> None:
         )
 
 
-def _fingerprint(training: Sequence[Question], validation: Sequence[Question], store: Store) -> str:
+def fingerprint(rows: Sequence[Question], store: Store) -> str:
     stored = store.index.where("stored")
     content = dict(zip(stored["id"].to_pylist(), stored["content_hash"].to_pylist(), strict=True))
-    facts = [(q.split, q.video, content[q.video], q.question, q.choices, q.answer) for q in (*training, *validation)]
+    facts = [(q.split, q.video, content[q.video], q.question, q.choices, q.answer) for q in rows]
     return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]

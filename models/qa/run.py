@@ -97,6 +97,10 @@ class Run:
         sign = -1 if self.task.higher_is_better else 1
         return min(history, key=lambda epoch: (sign * epoch.val_figure, epoch.val_loss))
 
+    def stops_after(self, history: Sequence[Epoch]) -> bool:
+        idle = len(history) - self.best_of(history).epoch if history else 0
+        return len(history) >= self.settings.epochs or 0 < self.settings.patience <= idle
+
     def new_model(self) -> QaModel:
         model = model_class(self.settings.model)
         samples, words = self.recipe.sampler.samples, len(self.vocabulary)

@@ -12,7 +12,8 @@ from framesift.schemas.errors import UsageError
 if TYPE_CHECKING:
     from framesift.models.qa.model import QaModel
 
-MODELS = {"mstr": "framesift.models.qa.mstr:Mstr"}  # by name, so that listing them needs no torch
+# By name, so that listing them needs no torch.
+MODELS = {"mstr": "framesift.models.qa.mstr:Mstr", "tmcf": "framesift.models.qa.tmcf:Tmcf"}
 GLOVE, LEARNED_VECTORS = "glove", "none"
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -54,13 +55,14 @@ def resolve_settings(given: Mapping[str, Any], saved: Settings | None = None) ->
     name = given.get("model", saved.model if saved else "mstr")
     model = model_class(name)
     base = msgspec.structs.asdict(saved) if saved and saved.model == name else {**model.defaults, "options": {}}
+    changes = {key: text.lower() if isinstance(text, str) else text for key, text in given.get("options", {}).items()}
     try:
-        options = msgspec.convert(base["options"] | dict(given.get("options", {})), model.Options, strict=False)
+        options = msgspec.convert(base["options"] | changes, model.Options, strict=False)
     except msgspec.ValidationError as error:
         names = ", ".join(model.Options.__struct_fields__)
         raise UsageError(f"Wrong option for {name}: {_reworded(error)}. Its options are {names}.") from error
     try:
-        return msgspec.convert(base | given | {"options": msgspec.to_builtins(options)}, Settings)
+        return msgspec.convert(base | given | {"options": msgspec.to_builtins(options)}, Settings, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"Wrong setting: {_reworded(error)}.") from error
 

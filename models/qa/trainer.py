@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -20,6 +21,7 @@ from framesift.models.qa.dataset import as_store
 from framesift.models.qa.features import Features
 from framesift.models.qa.gradients import Backpropagation
 from framesift.models.qa.heap import reusing_memory
+from framesift.models.qa.model import QaModel
 from framesift.models.qa.prediction import predict
 from framesift.models.qa.preparation import Plan, prepare
 from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run, sole_writer
@@ -57,13 +59,23 @@ def train(
     """Fits a model, or goes on with the one in `run_dir`. `settings` are fields of `Settings`, such as `epochs`."""
     store, where = as_store(store), resolve_devices(device)[0]
     plan = prepare(store, as_rows(questions), Folder(run_dir), settings, skip_missing)
-    with _borrow(where):
-        trainer = Trainer(plan, where, precision)
+    return carry_out(plan, where, precision, partial(Features, store, device=where, place=features), on_progress)
+
+
+def carry_out(
+    plan: Plan,
+    device: torch.device,
+    precision: str,
+    features_of: Callable[[list[str], QaModel], Features],
+    on_progress: Callable[[Progress], None],
+) -> Run:
+    with _borrow(device):
+        trainer = Trainer(plan, device, precision)
         with sole_writer(plan.run.folder):
             plan.check_still_holds()
             trainer.resume()
-            videos = [] if trainer.is_finished() else [row.video for row in (*plan.training, *plan.validation)]
-            trainer.fit(Features(store, videos, trainer.model.streams, where, features), on_progress)
+            rows = [] if plan.run.stops_after(trainer.history) else [*plan.training, *plan.validation]
+            trainer.fit(features_of([row.video for row in rows], trainer.model), on_progress)
     return plan.run
 
 
@@ -88,11 +100,6 @@ class Trainer:
         elif BEST in self.run.folder.names() and self.run.history:
             raise FramesiftError(f"{self.run.folder} can't go on without its {LAST}. Train into a new folder.")
 
-    def is_finished(self) -> bool:
-        done = len(self.history)
-        idle = done - self.run.best_of(self.history).epoch if done else 0
-        return done >= self.settings.epochs or 0 < self.settings.patience <= idle
-
     def fit(self, features: Features, on_progress: Callable[[Progress], None]) -> None:
         self.run.write_manifest()
         if not self.history:
@@ -101,7 +108,7 @@ class Trainer:
         with reusing_memory(), ThreadPoolExecutor(1) as writer:  # an epoch is saved while the next one runs
             saving = writer.submit(self.run.write_history, list(self.history))
             try:
-                while not self.is_finished():
+                while not self.run.stops_after(self.history):
                     epoch, steps = self._epoch(len(self.history) + 1, features, on_progress)
                     self.history.append(epoch)
                     saving.result()

@@ -13,6 +13,13 @@ from tests.stores import write_store
 COLOURS, WAYS = ("red", "green", "blue"), ("left", "right")
 SHAPES = {"appearance": (2, 2, 8), "motion": (6,)}
 SMALL = {"options": {"size": 16, "heads": 2}, "word_vectors": "none", "learning_rate": 0.01, "batch_size": 16}
+SMALL_TMCF = SMALL | {
+    "model": "tmcf",
+    "options": {"size": 32},
+    "learning_rate": 0.003,
+    "length_buckets": 2,
+    "batch_size": 8,
+}
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]

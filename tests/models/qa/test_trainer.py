@@ -149,11 +149,11 @@ def test_where_features_are_kept_changes_no_weight(small_store, tmp_path, device
         assert_same_weights(kept, other)
 
 
-def test_features_stream_when_they_do_not_fit(small_store, monkeypatch):
-    store = open_store(small_store)
-    assert features.Features(store, list(store), ["motion"], torch.device("cpu")).place == "memory"
+def test_features_stream_when_they_do_not_fit(small_store, small_run, monkeypatch):
+    store, model = open_store(small_store), small_run.new_model()
+    assert features.Features(store, list(store), model, torch.device("cpu")).place == "memory"
     monkeypatch.setattr(features, "usable_memory", lambda: 1000)
-    assert features.Features(store, list(store), ["motion"], torch.device("cpu")).kept is None
+    assert features.Features(store, list(store), model, torch.device("cpu")).kept is None
 
 
 def test_store_and_run_may_be_urls(tmp_path):
@@ -172,7 +172,7 @@ def test_graphs_give_the_gradients_of_plain_backpropagation(small_run, small_sto
     examples = encode([replace(q, video=store.resolve(q.video)) for q in QUESTIONS], run.vocabulary, run.task)
     groups = [examples[0:16:2], examples[1:17:2], examples[20:36:2], examples[:3], examples[21:37:2]]
     backpropagate = Backpropagation(graphed, device, "fp32")
-    for batch in load(groups, features.Features(store, list(store), graphed.streams, device), few_shapes=True):
+    for batch in load(groups, features.Features(store, list(store), graphed, device), few_shapes=True):
         plain.zero_grad()
         loss = plain(batch).loss
         loss.backward()

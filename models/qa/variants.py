@@ -1,0 +1,121 @@
+"""The variants of a comparison: each is checked and planned, on the same splits, before any is trained."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from framesift.models.qa.dataset import as_store
+from framesift.models.qa.matching import in_store, with_store_ids
+from framesift.models.qa.preparation import Data, Plan, check_folder, plan_run, settle
+from framesift.models.qa.run import find_manifest
+from framesift.models.qa.settings import Settings
+from framesift.schemas import FramesiftError, Store, UsageError
+from framesift.schemas.questions import Question
+from framesift.schemas.questions.selection import hold_out, select_task
+from framesift.schemas.storage import Folder
+
+SHARED = {"task": "--task", "split_seed": "--split-seed", "seed": "--seeds"}  # or the figures wouldn't compare
+
+Changes = Mapping[str, Any]  # `store`, fields of `Settings`, and the model's options
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    data: Data
+    plans: list[Plan]  # one for each seed
+    parameters: int
+
+
+def plan_variants(
+    store: Store,
+    questions: Sequence[Question],
+    folder: Folder,
+    variants: Mapping[str, Changes],
+    seeds: Sequence[int],
+    common: Mapping[str, Any],
+    skip_missing: bool,
+) -> list[Variant]:
+    """Writes nothing."""
+    task, asked = select_task(questions, common.get("task"))
+    stores = {store.folder.url: store}
+    drafts: dict[str, tuple[str, list[tuple[Settings, str]]]] = {}
+    for name, changes in variants.items():
+        with blaming(name):
+            own = as_store(changes.get("store", store))
+            given = _merged(common, changes) | {"task": task}
+            seeded = [settle(given | {"seed": seed}) for seed in seeds]
+            draft = (stores.setdefault(own.folder.url, own).folder.url, seeded)
+            if twin := next((other for other in drafts if drafts[other] == draft), None):
+                raise UsageError(f"It is the same as {twin!r}. Say what differs, as in 'no SLC: slc=false'.")
+            drafts[name] = draft
+    shared = _shared_data(list(stores.values()), asked, seeded[0][0].split_seed, skip_missing)
+
+    planned = []
+    for name, (url, seeded) in drafts.items():
+        with blaming(name):
+            plans = [_plan(_folder_of(folder, name, each.seed), shared[url], each, source) for each, source in seeded]
+            with torch.random.fork_rng([]):
+                parameters = sum(parameter.numel() for parameter in plans[0].run.new_model().parameters())
+            planned.append(Variant(name, shared[url], plans, parameters))
+    return planned
+
+
+@contextmanager
+def blaming(variant: str) -> Iterator[None]:
+    try:
+        yield
+    except FramesiftError as error:
+        raise type(error)(f"Variant {variant!r}: {error}") from error
+
+
+def _merged(common: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
+    """As `train` takes them. Whatever is not a setting is an option of the model."""
+    if fixed := sorted(changes.keys() & SHARED):
+        raise UsageError(f"It can't have its own {fixed[0]}. Give {SHARED[fixed[0]]} for the whole comparison.")
+    if not isinstance(changes.get("options", {}), Mapping):
+        raise UsageError("Give each option by its own name, as in slc=false.")
+    settings = {name: value for name, value in changes.items() if name in Settings.__struct_fields__}
+    options = {name: value for name, value in changes.items() if name not in (*settings, "store")}
+    return {**common, **settings, "options": {**(common.get("options") or {}), **changes.get("options", {}), **options}}
+
+
+def _shared_data(stores: list[Store], asked: list[Question], split_seed: int, skip_missing: bool) -> dict[str, Data]:
+    """Stores may lack different videos, and name them differently. The splits are made once, by the first's names."""
+    rows = asked
+    for store in stores:
+        found = with_store_ids(rows, store)
+        present = {row.video for row in in_store(found, store, skip_missing)}
+        rows = [row for row, named in zip(rows, found, strict=True) if named.video in present]
+    in_each = [with_store_ids(rows, store) for store in stores]
+    splits, shared = hold_out(in_each[0], split_seed), {}
+    for store, named in zip(stores, in_each, strict=True):
+        pairs = zip(in_each[0], named, strict=True)
+        own = {row.video: splits[first.video] for first, row in pairs if first.video in splits}
+        shared[store.folder.url] = Data(store, named, own, skipped=len(asked) - len(rows))
+    return shared
+
+
+def _folder_of(comparison: Folder, variant: str, seed: int) -> Folder:
+    """The hash keeps names apart that differ only in case or punctuation."""
+    letters = re.findall(r"\w+", variant[:40].lower())
+    name = "-".join([*letters, hashlib.sha256(ascii(variant).encode()).hexdigest()[:6]])
+    return Folder(f"{comparison.url}/{name}/seed-{seed}")
+
+
+def _plan(folder: Folder, data: Data, settings: Settings, vectors_source: str) -> Plan:
+    found = find_manifest(folder)
+    check_folder(folder, found, data.store, settings)
+    plan = plan_run(folder, found, data, settings, vectors_source)
+    history = plan.run.history
+    if any(plan.run.stops_after(history[:done]) for done in range(len(history))):
+        raise FramesiftError(
+            f"{folder} has had {len(history)} epochs, more than --epochs and --patience now allow. "
+            "Raise them again, or give the variant a new name."
+        )
+    return plan

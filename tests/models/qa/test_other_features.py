@@ -1,0 +1,47 @@
+"""Training on HCRN's shapes, and on features that other code made."""
+
+import h5py
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from framesift.models import answer, evaluate, train
+from framesift.pipeline import ask, import_features
+from framesift.schemas import FramesiftError, open_store
+from tests.models.qa.made_up import SMALL, SMALL_TMCF, make_questions, make_store
+
+HCRN, AMU = {"appearance": (16, 8), "motion": (6,)}, {"appearance": (8,), "motion": (6,)}
+MSTR, TMCF = SMALL | {"epochs": 6, "batch_size": 4}, SMALL_TMCF | {"epochs": 6}
+
+
+def test_mstr_attends_over_the_frames_of_hcrns_clips(tmp_path):
+    store = open_store(make_store(tmp_path / "store", shapes=HCRN, samples=8))
+    run = train(store, make_questions(), tmp_path / "run", **MSTR)
+    assert evaluate(run, store, make_questions()).figure == 1
+    dims, weights = answer(run, store["v1"], "What colour is it?").attention["spatial"]
+    assert (dims, weights.shape) == (("sample", "frame"), (8, 16))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "samples", "keys", "settings"),
+    [
+        pytest.param(HCRN, 8, ("resnet_features", "resnext_features"), MSTR, id="mstr on hcrn"),
+        pytest.param(AMU, 20, ("vgg", "c3d"), MSTR, id="mstr on amu"),
+        pytest.param(AMU, 20, ("vgg", "c3d"), TMCF, id="tmcf on amu"),
+    ],
+)
+def test_imported_features_train_but_cannot_be_made_for_a_new_video(tmp_path, shapes, samples, keys, settings):
+    made = open_store(make_store(tmp_path / "made", shapes=shapes, samples=samples))
+    for stream, key in zip(shapes, keys, strict=True):
+        with h5py.File(tmp_path / (f"{stream}.h5" if shapes is HCRN else "both.h5"), "a") as file:
+            file[key] = made.read([f"v{number}" for number in range(40)], stream).astype(np.float32)
+            if shapes is HCRN:
+                file["ids"] = np.arange(40)
+    questions = [replace(question, video_number=int(question.video[1:])) for question in make_questions()]
+    store = import_features(tmp_path.glob("*.h5"), tmp_path / "store", questions=questions, first_number=0)
+
+    run = train(store, questions, tmp_path / "run", **settings)
+    assert evaluate(run, store, questions).figure == 1
+    assert answer(run, store["v1"], "What colour is it?").answer == "green"
+    with pytest.raises(FramesiftError, match="trained on imported features.*models.answer"):
+        ask(run, tmp_path / "new.mp4", "What colour is it?")
