@@ -1,5 +1,7 @@
 """The entry point: gathers the commands, and turns errors into messages and exit statuses."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -27,6 +29,9 @@ app.command()(demo)
 
 
 def main() -> None:
+    # Torch and Beam import a million objects that never die. Searching them for garbage costs over a second.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's notice is as good as Ctrl-C
     try:
