@@ -1,8 +1,9 @@
-"""What MSTR learns from `quick` features, with the paper's settings.
+"""What the models learn from `quick` features, with the papers' settings.
 
-    python -m benchmarks.qa_accuracy {scenes,event,fight,msvd} [--work DIR]
+    python -m benchmarks.qa_accuracy {scenes,tmcf,event,fight,msvd} [--work DIR]
 
 scenes  generated videos: each task, and again with the features shuffled among the videos
+tmcf    the same with TMCF; the other cases use MSTR
 event   generated videos with one brief event: saliency against uniform sampling
 fight   five folds of the surveillance clips in $FRAMESIFT_DATA/videos/fight
 msvd    five folds of the MSVD clips in $FRAMESIFT_DATA/videos/msvd, with their MSVD-QA questions
@@ -66,16 +67,22 @@ def cross_validate(store, questions, folds, work, **settings):
     print_table(["fold", "questions", "accuracy", "without video"], rows)
 
 
-def scenes(work):
+def scenes(work, model="mstr"):
     questions = with_splits(write_collection(work / "videos", 192), test=48, val=16)
     extract(work / "videos", work / "store", recipe="quick", samples=GENERATED_SAMPLES)
     rows = []
     for task in TASKS:
-        report = score(work / "store", questions, work / task, task=task)
-        shuffled = score(work / "store", with_videos_shuffled(questions), work / f"{task}-shuffled", task=task)
+        report = score(work / "store", questions, work / f"{model}-{task}", model=model, task=task)
+        shuffled = score(
+            work / "store", with_videos_shuffled(questions), work / f"{model}-{task}-shuffled", model=model, task=task
+        )
         for kind, figure in report.by_type.items():
             rows.append([kind, report.metric, figure, shuffled.by_type[kind], report.prior_by_type[kind]])
     print_table(["question", "figure", "held out", "features shuffled", "without video"], rows)
+
+
+def tmcf(work):
+    scenes(work.with_name("scenes"), "tmcf")
 
 
 def event(work):
@@ -117,7 +124,7 @@ def msvd(work):
 
 
 def main():
-    cases = {case.__name__: case for case in (scenes, event, fight, msvd)}
+    cases = {case.__name__: case for case in (scenes, tmcf, event, fight, msvd)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--work", type=Path, default=Path("build", "qa_accuracy"))
