@@ -6,7 +6,7 @@ Equation numbers and the names of the matrices are the paper's.
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Annotated, Literal, cast
+from typing import Annotated, cast
 
 import torch
 from msgspec import Meta, Struct
@@ -29,7 +29,7 @@ class TmcfOptions(Struct, frozen=True, forbid_unknown_fields=True):
     """`fusion`, `samb` and `balance` give the rows of Table 7. The plain AMU is fusion=amu with samb=false."""
 
     size: Annotated[int, Meta(ge=2, le=8192)] = 256  # d
-    fusion: Literal["amu", "add", "mcf", "tmcf"] = "tmcf"
+    fusion: str = "tmcf"
     samb: bool = True
     balance: Annotated[float, Meta(gt=0, le=1000)] = 1.0  # a fixed factor on the video
     appearance: bool = True
@@ -39,6 +39,8 @@ class TmcfOptions(Struct, frozen=True, forbid_unknown_fields=True):
     standardise: bool = True  # not in the paper; see `Standardiser`
 
     def __post_init__(self) -> None:
+        if self.fusion not in ("amu", *FUSIONS):
+            raise ValueError(f"fusion must be one of amu, {', '.join(FUSIONS)}, not {self.fusion!r}")
         if self.samb and self.balance != 1:
             raise ValueError("a fixed balance takes the place of SAMB, so add samb=false")
 

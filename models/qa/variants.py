@@ -1,6 +1,7 @@
 """The variants of a comparison: each is checked and planned, on the same splits, before any is trained."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -42,6 +43,8 @@ def plan_variants(
     skip_missing: bool,
 ) -> list[Variant]:
     """Writes nothing."""
+    if folder.is_local and os.path.isfile(folder.url):
+        raise FramesiftError(f"{folder} is a file. Name a folder for the runs.")
     task, asked = select_task(questions, common.get("task"))
     stores = {store.folder.url: store}
     drafts: dict[str, tuple[str, list[tuple[Settings, str]]]] = {}

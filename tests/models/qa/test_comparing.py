@@ -100,6 +100,7 @@ def test_stores_with_other_names_and_gaps_share_their_splits(small_store, tmp_pa
     [
         ({"slx": False}, UsageError, "there is no slx"),
         ({"model": "tmcf", "slc": False}, UsageError, "Wrong option for tmcf"),
+        ({"model": "tmcf", "fusion": "cyclic"}, UsageError, "one of amu, add, mcf, tmcf"),
         ({"epochs": "many"}, UsageError, "epochs"),
         ({"appearance": False, "motion": False}, UsageError, "switched on"),
         ({"split_seed": 1}, UsageError, "--split-seed"),
