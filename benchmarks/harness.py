@@ -52,6 +52,7 @@ class Row:
 
 
 def run(*command):
+    os.sync()  # or this command would wait for the last one's writes
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:
         start, peak = time.perf_counter(), 0
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=messages)

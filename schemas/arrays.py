@@ -58,7 +58,7 @@ class ArrayLayout:
             # Zarr's default checksum covers only a shard's index. Flags stay raw, so that equal ones are equal bytes.
             compressors=[Crc32cCodec()] if self.dtype == "bool" else [ZstdCodec(level=1), Crc32cCodec()],
             dimension_names=("video", *self.row_dims),
-            config={"write_empty_chunks": not self.is_stream},
+            config={"write_empty_chunks": True},  # looking for empty ones takes longer than compressing
         )
 
 

@@ -17,11 +17,11 @@ def build_body() -> nn.Module:
     for number, (width, letters) in enumerate(STAGES, 1):
         for letter in letters:
             conv = nn.Conv3d(channels, width, 3, padding=1)
-            layers[f"conv{number}{letter}"] = nn.Sequential(OrderedDict(conv=conv, relu=nn.ReLU()))
+            layers[f"conv{number}{letter}"] = nn.Sequential(OrderedDict(conv=conv, relu=nn.ReLU(inplace=True)))
             channels = width
         layers[f"pool{number}"] = nn.MaxPool3d((1, 2, 2) if number == 1 else 2, padding=(0, 1, 1) if number == 5 else 0)
-    layers.update(flatten=nn.Flatten(), fc6=nn.Linear(8192, 4096), relu6=nn.ReLU())
-    layers.update(fc7=nn.Linear(4096, 4096), relu7=nn.ReLU())
+    layers.update(flatten=nn.Flatten(), fc6=nn.Linear(8192, 4096), relu6=nn.ReLU(inplace=True))
+    layers.update(fc7=nn.Linear(4096, 4096), relu7=nn.ReLU(inplace=True))
     return nn.Sequential(layers)
 
 

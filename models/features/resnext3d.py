@@ -20,7 +20,7 @@ class Block(nn.Module):
         self.bn2 = nn.BatchNorm3d(width)
         self.conv3 = nn.Conv3d(width, 2 * width, 1, bias=False)
         self.bn3 = nn.BatchNorm3d(2 * width)
-        self.relu = nn.ReLU()
+        self.relu = nn.ReLU(inplace=True)
         self.downsample: nn.Module = nn.Identity()
         if channels != 2 * width:
             projection = nn.Conv3d(channels, 2 * width, 1, stride, bias=False)
@@ -37,7 +37,7 @@ def build_body(stages: tuple[tuple[int, int], ...] = STAGES) -> nn.Module:
     layers: OrderedDict[str, nn.Module] = OrderedDict(
         conv1=nn.Conv3d(3, 64, 7, stride=(1, 2, 2), padding=3, bias=False),
         bn1=nn.BatchNorm3d(64),
-        relu=nn.ReLU(),
+        relu=nn.ReLU(inplace=True),
         maxpool=nn.MaxPool3d(3, stride=2, padding=1),
     )
     channels = 64

@@ -13,7 +13,9 @@ def build_body() -> nn.Module:
 
     vgg = timm.create_model("vgg16.tv_in1k", num_classes=0)
     # timm holds fc6 and fc7 as convolutions. Without its own forward's size checks, they can be fused too.
-    head = OrderedDict(fc1=vgg.pre_logits.fc1, act1=nn.ReLU(), fc2=vgg.pre_logits.fc2, act2=nn.ReLU())
+    head = OrderedDict(
+        fc1=vgg.pre_logits.fc1, act1=nn.ReLU(inplace=True), fc2=vgg.pre_logits.fc2, act2=nn.ReLU(inplace=True)
+    )
     return nn.Sequential(OrderedDict(features=vgg.features, pre_logits=nn.Sequential(head)))
 
 
