@@ -17,6 +17,7 @@ from torchvision.transforms.v2.functional import resize
 
 from framesift.models.features.network import features
 from framesift.models.features.recipes import resolve_recipe
+from framesift.models.features.rewrites import channels_last
 from framesift.models.features.weights import load_body
 from framesift.pipeline.sampling import frames_around, sample_points
 
@@ -58,6 +59,8 @@ def main():
     recipe = resolve_recipe(changes.pop("recipe"), changes)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     bodies = {name: load_body(name, stream).to(device) for name, stream in recipe.streams.items()}
+    for body in bodies.values():  # as in a script that keeps the decoder's interleaved RGB, which is the faster layout
+        body.register_forward_pre_hook(lambda body, inputs: channels_last(*inputs))
     dataset = Clips(sorted(videos.iterdir()), recipe)
     loader = torch.utils.data.DataLoader(dataset, batch, num_workers=workers, pin_memory=device == "cuda")
     out.mkdir(parents=True, exist_ok=True)
