@@ -34,10 +34,10 @@ def launch(videos, tiny, tmp_path):
     def launch():
         """Returns as soon as the job has made its first commit."""
         log, command = tmp_path / "store/log", [sys.executable, "-m", "framesift.cli", "extract"]
-        before = len(list(log.glob("*-*")))
+        before = len(list(log.glob("*-*.parquet")))
         arguments = [videos, tmp_path / "store", "--recipe", tiny, "--shard-size", "3"]
         jobs.append(job := psutil.Popen([*command, *arguments], start_new_session=True, stderr=subprocess.PIPE))
-        while len(list(log.glob("*-*"))) == before:
+        while len(list(log.glob("*-*.parquet"))) == before:
             assert job.poll() is None, job.stderr.read()
             time.sleep(0.005)
         return job
