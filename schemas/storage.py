@@ -169,6 +169,21 @@ class Folder:
             filesystem.pipe_file(path, data, mode="create" if exclusive else "overwrite")
 
 
+def write_file(file: Location, data: bytes) -> None:
+    folder, name = _folder_and_name(file)
+    folder.write(name, data)
+
+
+def read_if_present(file: Location) -> bytes | None:
+    folder, name = _folder_and_name(file)
+    return folder.read_if_present(name)
+
+
+def _folder_and_name(file: Location) -> tuple[Folder, str]:
+    parent, _, name = absolute(file).rpartition("/")
+    return Folder(parent or "/"), name
+
+
 def _put_on_disk(path: Path, data: bytes, exclusive: bool) -> None:
     new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)

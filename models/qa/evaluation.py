@@ -22,8 +22,8 @@ from framesift.schemas import FramesiftError, Store, UsageError
 from framesift.schemas.questions import SPLITS, Question
 from framesift.schemas.questions.formats import SPLIT_NAMES
 from framesift.schemas.questions.selection import assign_splits, select_task
-from framesift.schemas.questions.table import Questions, as_rows, read_if_present, write_file
-from framesift.schemas.storage import Location, redact
+from framesift.schemas.questions.table import Questions, as_rows
+from framesift.schemas.storage import Location, read_if_present, redact, write_file
 
 PREDICTION_FORMATS = (".csv", ".jsonl")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -10,7 +10,7 @@ from framesift.schemas.cells import read_rows
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.questions.formats import FORMATS, MSVD_MAPPING, recognise, split_in_name, to_question
 from framesift.schemas.questions.question import Question
-from framesift.schemas.storage import Folder, Location, absolute, redact
+from framesift.schemas.storage import Location, absolute, read_if_present, redact, write_file
 
 Questions = Location | Sequence[Question]  # a file, or its rows
 
@@ -65,23 +65,8 @@ def import_questions(files: Iterable[Location], out: Location, format: str | Non
     return questions
 
 
-def write_file(file: Location, data: bytes) -> None:
-    folder, name = _folder_and_name(file)
-    folder.write(name, data)
-
-
-def read_if_present(file: Location) -> bytes | None:
-    folder, name = _folder_and_name(file)
-    return folder.read_if_present(name)
-
-
 def _is_header(names: list[str]) -> bool:
     return "question" in names and sum(map(bool, names)) > 1
-
-
-def _folder_and_name(file: Location) -> tuple[Folder, str]:
-    parent, _, name = absolute(file).rpartition("/")
-    return Folder(parent or "/"), name
 
 
 def _may_replace(out: Location) -> bool:
