@@ -3,7 +3,8 @@
     python -m benchmarks.train_plain_tmcf STORE QUESTIONS.parquet OUT_DIR EPOCHS SEEDS FUSION...
 
 It is written as one would from the papers, with stock layers and no framesift, but not naively: features are
-in memory as float32, batches are bucketed by length, and cyclic fusion goes through the FFT.
+in memory as float32, batches are bucketed by length, and cyclic fusion goes through the FFT. Each epoch's
+questions a second go to standard error.
 """
 
 import random
@@ -99,7 +100,7 @@ def accuracy(model, data, split):
     return right / len(data.splits[split])
 
 
-def fit(data, fusion, seed, epochs, file, on_epoch=lambda seconds: None):
+def fit(data, fusion, seed, epochs, file):
     """Keeps the epoch that validates best, and returns its test accuracy."""
     random.seed(seed)
     torch.manual_seed(seed)
@@ -114,7 +115,7 @@ def fit(data, fusion, seed, epochs, file, on_epoch=lambda seconds: None):
         if (figure := accuracy(model, data, "val")) > best:
             best = figure
             torch.save(model.state_dict(), file)
-        on_epoch(time.perf_counter() - started)
+        print(len(data.splits["train"]) / (time.perf_counter() - started), file=sys.stderr)
     model.load_state_dict(torch.load(file, weights_only=True))
     return accuracy(model, data, "test")
 
@@ -125,7 +126,7 @@ def main():
     Path(out).mkdir(parents=True)
     for fusion in fusions:
         figures = [fit(data, fusion, s, int(epochs), Path(out, f"{fusion}-{s}.pt")) for s in range(int(seeds))]
-        print(f"{fusion}: {statistics.mean(figures):.1%} ± {statistics.stdev(figures):.1%}")
+        print(f"{fusion}: {statistics.mean(figures):.1%} ± {statistics.pstdev(figures):.1%}")
 
 
 if __name__ == "__main__":
