@@ -32,8 +32,7 @@ def plot_answer(answer: Answer, pictures: Sequence[np.ndarray], path: Path) -> N
 
 
 def draw_answer(answer: Answer, pictures: Sequence[np.ndarray]) -> Figure:
-    grids = {name: weights.numpy() for name, (dims, weights) in answer.attention.items() if dims == GRID}
-    rows = _rows_over_samples(answer)
+    grids, rows = grids_over_frames(answer), rows_over_samples(answer)
     height, width = pictures[0].shape[:2]
     strip = math.ceil(len(pictures) / COLUMNS) * (INCHES * min(height / width, 1.8) + 0.25) + 0.3
     heights = [strip] * (1 + len(grids)) + ([0.7 + 0.3 * len(rows)] if rows else [])
@@ -45,15 +44,19 @@ def draw_answer(answer: Answer, pictures: Sequence[np.ndarray]) -> Figure:
     moments = [f"frame {index}, {time:.2f} s" for index, time in zip(answer.frame_index, answer.timestamp, strict=True)]
     _draw_strip(next(panels), "picked frames", pictures, moments)
     for name, weights in grids.items():
-        lit = [_lit(picture, cells) for picture, cells in zip(pictures, weights, strict=True)]
+        shaded = [lit(picture, cells) for picture, cells in zip(pictures, weights, strict=True)]
         peaks = [f"brightest cell {cells.max():.0%}" for cells in weights]
-        _draw_strip(next(panels), f"{name} attention", lit, peaks)
+        _draw_strip(next(panels), f"{name} attention", shaded, peaks)
     if rows:
         _draw_rows(next(panels).subplots(), rows, answer.frame_index)
     return figure
 
 
-def _rows_over_samples(answer: Answer) -> list[tuple[str, np.ndarray]]:
+def grids_over_frames(answer: Answer) -> dict[str, np.ndarray]:
+    return {name: weights.numpy() for name, (dims, weights) in answer.attention.items() if dims == GRID}
+
+
+def rows_over_samples(answer: Answer) -> list[tuple[str, np.ndarray]]:
     rows = []
     for name, (dims, weights) in answer.attention.items():
         if dims == ("sample",):
@@ -64,7 +67,7 @@ def _rows_over_samples(answer: Answer) -> list[tuple[str, np.ndarray]]:
     return rows
 
 
-def _lit(picture: np.ndarray, cells: np.ndarray) -> np.ndarray:
+def lit(picture: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Dims each cell of the picture by its weight. The networks see the whole frame, so the cells tile it."""
     height, width = picture.shape[:2]
     light = DIMMEST + (1 - DIMMEST) * cells / cells.max()

@@ -16,11 +16,12 @@ TRAINING: dict[str, Any] = {"options": {"size": 128}, "learning_rate": 1e-3, "ba
 def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put everything.")] = Path("framesift-demo"),
 ) -> None:
-    """Make a small labelled collection, extract, train, evaluate, ask and plot."""
+    """Make a small labelled collection, extract, train, evaluate, ask, plot and report."""
     from framesift import models, pipeline
     from framesift.cli.answer_plot import plot_answer
     from framesift.cli.plots import plot_sampling
     from framesift.cli.qa_output import describe_report, training_progress
+    from framesift.cli.report.page import write_report
     from framesift.models.qa.run import CURVES
     from framesift.pipeline.scenes import Scene, write_collection, write_video
     from framesift.schemas.questions import write_questions
@@ -42,7 +43,7 @@ def demo(
     messages.print("4/5 Evaluating on held-out videos", style="bold")
     print(describe_report(models.evaluate(run, store, table)))
 
-    messages.print("5/5 Asking about a new video", style="bold")
+    messages.print("5/5 Asking about a new video, and writing a report", style="bold")
     scene, video = Scene("blue", "top right", "down", squares=2, seed=1), folder / "new.mp4"
     write_video(video, scene.frames())
     features = pipeline.extract_video(video, run.recipe)
@@ -52,7 +53,9 @@ def demo(
     sampling = pipeline.sample_video(video, run.recipe.sampler)
     plot_sampling(sampling, folder / "sampling.png")
     plot_answer(answers[0], sampling.pictures, folder / "answer.png")
-    print(f"\nPictures: {folder / 'answer.png'}, {folder / 'sampling.png'} and {run_dir / CURVES}")
+    write_report(store, folder / "report.html", run_dir, table, videos=4)
+    print(f"\nOpen {folder / 'report.html'} for the store and the run on one page.")
+    print(f"Pictures: {folder / 'answer.png'}, {folder / 'sampling.png'} and {run_dir / CURVES}")
     print(f"\nAbout {video}, which is not in the store:")
     for question, answer in zip(asked, answers, strict=True):
         verdict = "correct" if question.is_answered_by(answer.answer) else f"wrong, it is {question.answer}"

@@ -11,6 +11,7 @@ import typer
 from framesift.cli import exchange, qa, stores, videos
 from framesift.cli.console import messages, printable
 from framesift.cli.demo import demo
+from framesift.cli.report.command import report
 from framesift.schemas.errors import FramesiftError, UsageError
 
 app = typer.Typer(
@@ -25,6 +26,7 @@ app.add_typer(videos.app)
 app.add_typer(stores.app)
 app.add_typer(qa.app)
 app.add_typer(exchange.app)
+app.command()(report)
 app.command()(demo)
 
 

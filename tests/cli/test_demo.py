@@ -41,6 +41,7 @@ def test_the_demo_ends_with_right_answers_and_pictures_and_runs_twice(folder):
     assert re.findall(r"\? ([a-z ]+) \(\d+%\): correct", printed) == ["blue", "top right", "down"]
     for picture in ("answer.png", "sampling.png", "run/curves.png"):
         assert Image.open(folder / picture).width > 500
+    assert "What colour is the ball?" in (folder / "report.html").read_text()
     assert framesift("demo", folder) == printed
 
 

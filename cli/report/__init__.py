@@ -1,0 +1,1 @@
+"""`framesift report`: a store, and a run on it, as one page."""

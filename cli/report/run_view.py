@@ -1,0 +1,73 @@
+"""What the page's templates are told about a run. Only this part needs torch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from framesift.cli.answer_plot import grids_over_frames, lit, rows_over_samples
+from framesift.cli.qa_output import caveats
+from framesift.cli.report.charts import epoch_chart
+from framesift.cli.report.previews import Preview, shown_samples
+from framesift.models.qa import reviewing
+from framesift.models.qa.reviewing import Case, Review
+from framesift.models.qa.run import Run
+
+BLANK = np.full((84, 112, 3), 200, np.uint8)  # carries the attention where a video's frames can't be had
+
+
+def training_view(run: Run) -> dict[str, Any]:
+    history, metric = run.history, run.task.metric
+    view = {"folder": str(run.folder), "settings": run.settings, "counts": run.manifest.counts, "metric": metric}
+    if not history:
+        return view | {"best": None}
+    best = run.best_of(history)
+    losses = {"training": [e.train_loss for e in history], "validation": [e.val_loss for e in history]}
+    figures = {"validation": [e.val_figure for e in history]}
+    name = "accuracy" if metric == "accuracy" else "mean squared error"
+    charts = [
+        ("Loss", epoch_chart("loss", losses, best.epoch)),
+        (f"Validation {name}", epoch_chart(name, figures, best.epoch, shares=metric == "accuracy")),
+    ]
+    return view | {"best": best, "epochs": len(history), "charts": charts}
+
+
+def review_view(run: Run, review: Review, previews: Mapping[str, Preview]) -> dict[str, Any]:
+    report, notes = review.report, caveats(review.report)
+    if review.videos > reviewing.MOST_VIDEOS:
+        notes.append(
+            f"These are the questions about a fixed sample of {reviewing.MOST_VIDEOS:,} of the {review.videos:,} "
+            "videos. `framesift evaluate` scores them all."
+        )
+    if report.split == "val":
+        notes.append("The validation questions chose the best epoch, so this score flatters the model.")
+    rows = [(name, n, report.by_type[name], report.prior_by_type[name]) for name, n in report.questions_by_type.items()]
+    return {
+        "report": report,
+        "notes": notes,
+        "by_type": rows,
+        "full_bar": 1 if report.metric == "accuracy" else max(max(row[2:]) for row in rows) or 1,
+        "right": [_case(run, case, previews.get(case.question.video, Preview())) for case in review.right],
+        "wrong": [_case(run, case, previews.get(case.question.video, Preview())) for case in review.wrong],
+    }
+
+
+def _case(run: Run, case: Case, preview: Preview) -> dict[str, Any]:
+    answer, samples = case.answer, run.recipe.sampler.samples
+    shown = shown_samples(samples)
+    pictures = preview.pictures or [BLANK] * len(shown)
+    rows = [(name, weights[shown].tolist()) for name, weights in rows_over_samples(answer)]
+    return {
+        "question": case.question,
+        "answer": answer,
+        "is_from_training": run.manifest.splits.get(case.question.video) == "train",
+        "preview": preview,
+        "grids": {
+            name: (list(map(lit, pictures, cells[shown])), [f"peak {grid.max():.0%}" for grid in cells[shown]])
+            for name, cells in grids_over_frames(answer).items()
+        },
+        # Imported features don't say which frames they came from.
+        "columns": [answer.frame_index[s] if answer.frame_index[s] >= 0 else f"#{s + 1}" for s in shown],
+        "rows": rows,
+        "darkest": max([2 / samples, *(max(weights) for _, weights in rows)]),  # an even spread should look pale
+    }

@@ -1,0 +1,63 @@
+"""A run's score, with a few right and wrong answers to look at."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+from framesift.models.qa.answering import Answer, answer
+from framesift.models.qa.evaluation import Report, evaluate
+from framesift.models.qa.matching import with_store_ids
+from framesift.models.qa.run import Run
+from framesift.schemas import Store
+from framesift.schemas.questions import Question, Questions
+from framesift.schemas.questions.selection import assign_splits, select_task
+from framesift.schemas.questions.table import as_rows
+from framesift.schemas.surveying import seeded_sample
+
+MOST_VIDEOS = 3000  # enough for the whole test sets of MSVD-QA and MSRVTT-QA
+
+
+@dataclass(frozen=True)
+class Case:
+    question: Question
+    answer: Answer
+
+
+@dataclass(frozen=True)
+class Review:
+    report: Report
+    videos: int  # in the split; beyond MOST_VIDEOS, the report is of a sample
+    right: list[Case]
+    wrong: list[Case]
+
+
+def review(
+    run: Run, store: Store, questions: Questions, *, split: str = "test", cases: int = 4, device: str = "auto"
+) -> Review:
+    """`split` is train, val, test or all. Questions about videos that the store lacks are skipped, and counted."""
+    _, rows = select_task(as_rows(questions), run.settings.task)
+    rows = assign_splits(with_store_ids(rows, store), run.manifest.splits, otherwise="test")
+    asked = [row for row in rows if split in ("all", row.split)]
+    videos = sorted(video for video in {row.video for row in asked} if video in store)
+    left_out = set(videos) - set(seeded_sample(videos, MOST_VIDEOS))
+    asked = [row for row in asked if row.video not in left_out]
+    # Given the whole table, `evaluate` can say which splits it has instead.
+    report = evaluate(run, store, asked or rows, split=split, skip_missing=True, device=device)
+    marked = list(zip((row for row in asked if row.video in store), report.predictions, strict=True))
+
+    def some(correct: bool) -> list[Case]:
+        chosen = _varied([row for row, prediction in marked if prediction.correct == correct], cases)
+        return [Case(row, answer(run, store[row.video], row.question, row.choices, device=device)) for row in chosen]
+
+    return Review(report, len(videos), right=some(True), wrong=some(False))
+
+
+def _varied(rows: Sequence[Question], count: int) -> list[Question]:
+    """A seeded sample that takes from each type in turn."""
+    of_type = defaultdict(list)
+    for row in random.Random(0).sample(rows, len(rows)):
+        of_type[row.type or row.question_word].append(row)
+    in_turn = chain.from_iterable(zip_longest(*(some[:count] for some in of_type.values())))
+    return [row for row in in_turn if row is not None][:count]
