@@ -15,9 +15,7 @@ from torch import Tensor, nn
 from framesift.models.devices import has_fast_bfloat16
 from framesift.models.features.catalogue import find_backbone
 from framesift.models.features.fusing import fuse, fused_for
-from framesift.models.features.rewrites import (
-    channels_last,
-)
+from framesift.models.features.rewrites import channels_last
 from framesift.schemas.header import Precision
 from framesift.schemas.recipe import Stream
 

@@ -7,18 +7,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 Conv = nn.Conv2d | nn.Conv3d
-MERGED_GROUP_WIDTH = 32
 
 
 def channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
 
 
-def merge_groups(conv: nn.Conv3d) -> nn.Conv3d:
-    """Joins narrow groups block-diagonally. cuDNN is 20 times faster on wide groups, zeros and all."""
+def merge_groups(conv: Conv, merged_width: int) -> Conv:
+    """Joins a 3D convolution's narrow groups block-diagonally. Wide ones are faster, zeros and all."""
     outputs, width = conv.out_channels // conv.groups, conv.in_channels // conv.groups
-    joined = MERGED_GROUP_WIDTH // width
-    if joined < 2 or conv.groups % joined:
+    joined = merged_width // width
+    if not isinstance(conv, nn.Conv3d) or joined < 2 or conv.groups % joined:
         return conv
     blocks = conv.weight.unflatten(0, (-1, joined, outputs))
     weight = torch.einsum("gaoi...,ab->gaobi...", blocks, torch.eye(joined).to(blocks))

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from framesift.models.features.rewrites import Conv, FusedConv, OneDnnConv, channels_last
+from framesift.models.features.rewrites import Conv, FusedConv
 
 FRAMES = 16
+BAND_ROWS = 4  # worked on at once, so that they stay in the cache
 
 
 def is_video_stem(conv: Conv) -> bool:
@@ -60,15 +61,17 @@ class SpectralStem(nn.Module):
         taps = torch.cat([torch.ones(1, 7), c, d - c, c + d])
         self.synthesis = nn.Buffer(torch.cat([torch.ones(1, FRAMES), 2 * (a + b), 2 * b, -2 * a]).T.float() / period)
 
-        terms = len(taps)
-        flat = nn.Conv2d(terms * conv.in_channels, terms * conv.out_channels, 7, 2, 3, 1, terms, False, device="meta")
-        weight = torch.einsum("rk,ockyx->rocyx", taps, conv.weight.double()).flatten(0, 1).float()
-        flat.weight = nn.Parameter(weight, requires_grad=False)
-        self.conv, self.relu = OneDnnConv(flat, relu=False), relu
+        self.kernels = nn.Buffer(torch.einsum("rk,ockyx->ryxco", taps, conv.weight.double()).flatten(1, 3).float())
         self.bias = nn.Buffer(torch.zeros(conv.out_channels) if conv.bias is None else conv.bias.detach())
+        self.relu = relu
 
     def forward(self, clips: Tensor) -> Tensor:
-        terms = torch.einsum("rt,nctyx->nrcyx", self.analysis, clips).flatten(1, 2)
-        products = self.conv(channels_last(terms)).permute(0, 2, 3, 1).unflatten(3, (len(self.analysis), -1))
-        maps = (self.synthesis @ products).add_(self.bias)  # clip, y, x, frame, channel
-        return channels_last((maps.relu_() if self.relu else maps).permute(0, 4, 3, 1, 2))
+        count, colours, _, height, width = clips.shape
+        maps = clips.new_empty(count, FRAMES, (height + 1) // 2, (width + 1) // 2, len(self.bias))
+        for clip, clip_maps in zip(clips.movedim(1, -1), maps, strict=True):
+            terms = F.pad(torch.tensordot(self.analysis, clip, 1), (0, 0, 3, 3, 3, 3))
+            patches = terms.flatten(2).unfold(1, 7, 2).unfold(2, 7 * colours, 2 * colours)
+            for band, out in zip(patches.split(BAND_ROWS, 1), clip_maps.split(BAND_ROWS, 1), strict=True):
+                products = band.reshape(len(terms), -1, self.kernels.shape[1]) @ self.kernels
+                torch.add((self.synthesis @ products.flatten(1)).view(out.shape), self.bias, out=out)
+        return (maps.relu_() if self.relu else maps).movedim(-1, 1)

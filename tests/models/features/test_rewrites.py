@@ -7,6 +7,7 @@ from framesift.models.features.fusing import fuse, fused_for
 from framesift.models.features.resnet import build_body
 from framesift.models.features.rewrites import FusedConv, channels_last, merge_groups
 from framesift.models.features.stems import FlatStem, SpectralStem
+from framesift.models.features.winograd import WinogradConv
 from tests.references import relative_error
 
 torch.manual_seed(0)
@@ -28,7 +29,7 @@ def with_random_statistics(body):
 def test_merged_groups_give_the_same_numbers(width):
     conv = nn.Conv3d(32 * width, 32 * width, 3, 2, 1, groups=32).requires_grad_(False)
     x = torch.randn(1, 32 * width, 3, 5, 5)
-    merged = merge_groups(conv)
+    merged = merge_groups(conv, 32)
     assert merged.weight.shape[1] == 32
     assert relative_error(merged(x), conv(x)) < 1e-5
 
@@ -36,11 +37,22 @@ def test_merged_groups_give_the_same_numbers(width):
 @pytest.mark.parametrize("stem", [FlatStem, SpectralStem])
 @pytest.mark.parametrize("shape", [(16, 112, 112), (16, 33, 40)])
 def test_each_stem_gives_the_same_numbers(stem, shape):
-    if stem is SpectralStem and fused_for(torch.device("cpu")) is FusedConv:
-        pytest.skip("needs oneDNN on x86")
     conv = nn.Conv3d(3, 8, 7, (1, 2, 2), 3).requires_grad_(False)
     x = torch.randn(2, 3, *shape)
     assert relative_error(stem(conv, relu=True)(x), conv(x).relu()) < 1e-5
+
+
+@pytest.mark.parametrize("shape", [(4, 14, 14), (1, 61, 83), (3, 1, 70), (1, 16, 14, 14), (2, 3, 9, 70), (1, 4, 4)])
+@pytest.mark.parametrize("has_shortcut", [False, True])
+def test_winograd_gives_the_same_numbers(shape, has_shortcut):
+    if fused_for(torch.device("cpu")) is FusedConv:
+        pytest.skip("needs oneDNN on x86")
+    count, *sizes = shape
+    conv = (nn.Conv2d if len(sizes) == 2 else nn.Conv3d)(8, 16, 3, padding=1).requires_grad_(False)
+    x = channels_last(torch.randn(count, 8, *sizes))
+    shortcut = channels_last(torch.randn(count, 16, *sizes)) if has_shortcut else None
+    expected = (conv(x) + shortcut).relu() if has_shortcut else conv(x)
+    assert relative_error(WinogradConv(conv, relu=has_shortcut)(x, shortcut), expected) < 1e-5
 
 
 @pytest.mark.parametrize("rewrites_for", ["cpu", "cuda", "any"])
