@@ -16,7 +16,6 @@ from framesift.schemas.header import Precision, read_header
 from framesift.schemas.index import read_index
 from framesift.schemas.records import Record, from_table
 from framesift.schemas.storage import Folder, Location
-from framesift.schemas.threads import in_parallel
 
 if TYPE_CHECKING:
     import zarr
@@ -28,6 +27,10 @@ DAMAGE = (FileNotFoundError, ValueError, RuntimeError, IndexError)
 def open_store(location: Location) -> "Store":
     """Opens a local or cloud store as it is now. Open it again to see what a running job has added since."""
     return Store(location)
+
+
+def as_store(store: "Store | Location") -> "Store":
+    return store if isinstance(store, Store) else open_store(store)
 
 
 class Store(Mapping[str, VideoFeatures]):
@@ -80,12 +83,12 @@ class Store(Mapping[str, VideoFeatures]):
 
     def read(self, names: Iterable[str], array: str) -> np.ndarray:
         """One stream, or `frame_index` or `timestamp`, of many videos at once: (video, sample, ...)."""
-        from framesift.schemas import arrays  # zarr is slow to import, and `info` does without
+        from framesift.schemas import arrays, zarr_reader  # zarr is slow to import, and `info` does without
 
         ids = [self.resolve(name) for name in names]
         found = self._stored.select(["row", "checksums"]).take(pa.array([self._positions[i] for i in ids], pa.int64()))
         try:
-            values = _read_rows(self.array(array), found["row"].to_numpy())
+            values = zarr_reader.read_rows(self.array(array), found["row"].to_numpy())
         except DAMAGE as error:
             self._arrays.pop(array, None)  # it remembers where chunks lie, which a repair may have changed
             raise self._damage(ids, array, "is missing or can't be decoded") from error
@@ -163,16 +166,3 @@ def _by_short_name(ids: Iterable[str]) -> dict[str, list[str]]:
         for name in short_names(video_id):
             found[name].append(video_id)
     return found
-
-
-def _read_rows(array: "zarr.Array", rows: np.ndarray) -> np.ndarray:
-    """Reads each run of neighbours as one slice: Zarr's indexing by a list of rows is many times slower."""
-    values = np.empty((len(rows), *array.shape[1:]), array.dtype)
-    order = np.argsort(rows)
-    ends = (np.diff(rows[order]) != 1) | (rows[order][1:] % (array.shards or array.chunks)[0] == 0)
-
-    def read_run(run: np.ndarray) -> None:
-        values[run] = array[rows[run[0]] : rows[run[-1]] + 1]
-
-    in_parallel(read_run, [run for run in np.split(order, np.flatnonzero(ends) + 1) if len(run)])
-    return values

@@ -1,9 +1,8 @@
 """From questions to batches of tensors."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +15,9 @@ from framesift.models.qa.model import Batch
 from framesift.models.qa.tasks import Task
 from framesift.models.qa.vocabulary import PADDING, Vocabulary
 from framesift.schemas.questions import Question
+from framesift.schemas.threads import ahead, in_parallel
 
-READ_AHEAD = 4  # batches
+BURST = 4  # batches that are read ahead together
 
 
 class Example(NamedTuple):
@@ -71,7 +71,7 @@ def load(groups: Iterable[Sequence[Example]], features: Features, few_shapes: bo
         needs_pinning = features.device.type == "cuda" and not features.is_on_device
         return tree_map_only(Tensor, Tensor.pin_memory, batch) if needs_pinning else batch
 
-    for batch in map(prepare, groups) if features.is_on_device else _ahead(prepare, groups):
+    for batch in map(prepare, groups) if features.is_on_device else _in_bursts(prepare, groups):
         yield to_device(batch, features.device)
 
 
@@ -79,15 +79,11 @@ def to_device(batch: Batch, device: torch.device) -> Batch:
     return tree_map_only(Tensor, lambda tensor: tensor.to(device, non_blocking=True), batch)
 
 
-def _ahead(prepare: Callable[[Sequence[Example]], Batch], groups: Iterable[Sequence[Example]]) -> Iterator[Batch]:
-    coming: deque[Future[Batch]] = deque()
-    with ThreadPoolExecutor(READ_AHEAD) as threads:
-        for group in groups:
-            coming.append(threads.submit(prepare, group))
-            if len(coming) > READ_AHEAD:
-                yield coming.popleft().result()
-        while coming:
-            yield coming.popleft().result()
+def _in_bursts(prepare: Callable[[Sequence[Example]], Batch], groups: Iterable[Sequence[Example]]) -> Iterator[Batch]:
+    """A steady trickle of reading would hold up one of torch's threads at every step, and the rest wait for it."""
+    remaining = iter(groups)
+    bursts = iter(lambda: list(islice(remaining, BURST)), [])
+    return chain.from_iterable(ahead(partial(in_parallel, prepare), bursts, depth=1))
 
 
 def _padded(sentences: Sequence[list[int]], few_shapes: bool) -> Tensor:
