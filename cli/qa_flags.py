@@ -1,11 +1,11 @@
 """The arguments and flags that several question-answering commands share."""
 
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Callable, Iterable
+from functools import partial, wraps
+from inspect import Signature, signature
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
-
-BY_MODEL = "the model's"
 
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A feature store: a path or a URL.")]
 QuestionsArgument = Annotated[str, Argument(metavar="QUESTIONS", help="A table as CSV, JSON Lines or Parquet.")]
@@ -13,33 +13,50 @@ RunArgument = Annotated[str, Argument(metavar="RUN_DIR", help="The folder of a t
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out questions whose video isn't in the store.")]
-Model = Annotated[str | None, Option(help="mstr or tmcf.", show_default="mstr")]
-Task = Annotated[
-    str | None, Option(help="open, choice, count, action, transition or frameqa, if the table has several.")
-]
-Options = Annotated[
-    list[str] | None, Option(metavar="NAME=VALUE", help="A size or ablation of the model, such as slc=false.")
-]
-Epochs = Annotated[int | None, Option(help="Epochs in all.", show_default=BY_MODEL)]
-BatchSize = Annotated[int | None, Option(help="Questions a step.", show_default=BY_MODEL)]
-LearningRate = Annotated[float | None, Option(help="Adam's, at first.", show_default=BY_MODEL)]
-HalveEvery = Annotated[
-    int | None, Option(help="Epochs between halvings of that rate; 0 for none.", show_default=BY_MODEL)
-]
-Patience = Annotated[
-    int | None, Option(help="Stop after this many epochs with no gain; 0 for never.", show_default=BY_MODEL)
-]
-LengthBuckets = Annotated[
-    int | None, Option(help="Ranges of question length that batches keep to.", show_default=BY_MODEL)
-]
-MaxAnswers = Annotated[int | None, Option(help="Size of the answer vocabulary.", show_default="4000")]
-WordVectors = Annotated[
-    str | None,
-    Option(metavar="FILE|none", help="A GloVe or word2vec file; none learns them.", show_default="download GloVe"),
-]
-SplitSeed = Annotated[int | None, Option(help="For splits that the table lacks.", show_default="0")]
-FeaturesPlace = Annotated[str, Option(help="Where features are kept: auto, device, memory or stream.")]
-Precision = Annotated[str, Option(help="auto (bfloat16 where the hardware has it) or fp32.")]
+ByModel = partial(Option, show_default="the model's")
+
+
+def _training_flags(
+    *,
+    model: Annotated[str | None, Option(help="mstr or tmcf.", show_default="mstr")] = None,
+    task: Annotated[
+        str | None, Option(help="open, choice, count, action, transition or frameqa, if the table has several.")
+    ] = None,
+    option: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="A size or ablation of the model, such as slc=false.")
+    ] = None,
+    epochs: Annotated[int | None, ByModel(help="Epochs in all.")] = None,
+    batch_size: Annotated[int | None, ByModel(help="Questions a step.")] = None,
+    learning_rate: Annotated[float | None, ByModel(help="Adam's, at first.")] = None,
+    halve_every: Annotated[int | None, ByModel(help="Epochs between halvings of that rate; 0 for none.")] = None,
+    patience: Annotated[int | None, ByModel(help="Stop after this many epochs with no gain; 0 for never.")] = None,
+    length_buckets: Annotated[int | None, ByModel(help="Ranges of question length that batches keep to.")] = None,
+    max_answers: Annotated[int | None, Option(help="Size of the answer vocabulary.", show_default="4000")] = None,
+    word_vectors: Annotated[
+        str | None,
+        Option(metavar="FILE|none", help="A GloVe or word2vec file; none learns them.", show_default="download GloVe"),
+    ] = None,
+    split_seed: Annotated[int | None, Option(help="For splits that the table lacks.", show_default="0")] = None,
+    skip_missing: SkipMissing = False,
+    features: Annotated[str, Option(help="Where features are kept: auto, device, memory or stream.")] = "auto",
+    precision: Annotated[str, Option(help="auto (bfloat16 where the hardware has it) or fp32.")] = "auto",
+    device: Device = "auto",
+) -> None:
+    """Only its signature is used."""
+
+
+def with_training_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Fills the command's `**training` with those flags, as `models.train` and `models.compare` take them."""
+
+    @wraps(command)
+    def with_options(option: list[str] | None, **arguments: Any) -> None:
+        command(options=parse_pairs(option or [], "--option"), **arguments)
+
+    *own, _ = signature(command).parameters.values()
+    parameters = [*own, *signature(_training_flags).parameters.values()]
+    with_options.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_options
 
 
 def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, str]:

@@ -7,8 +7,7 @@ from framesift.schemas.lazy import lazy_exports
 if TYPE_CHECKING:
     from framesift.models.features.catalogue import register_backbone
     from framesift.models.qa.answering import Answer, answer
-    from framesift.models.qa.comparing import compare
-    from framesift.models.qa.comparison import Comparison
+    from framesift.models.qa.comparison import Comparison, compare
     from framesift.models.qa.dataset import Dataset
     from framesift.models.qa.evaluation import Report, evaluate
     from framesift.models.qa.run import Run, open_run
@@ -19,8 +18,7 @@ __getattr__, __all__ = lazy_exports(
     {
         "features.catalogue": ["register_backbone"],
         "qa.answering": ["Answer", "answer"],
-        "qa.comparing": ["compare"],
-        "qa.comparison": ["Comparison"],
+        "qa.comparison": ["Comparison", "compare"],
         "qa.dataset": ["Dataset"],
         "qa.evaluation": ["Report", "evaluate"],
         "qa.run": ["Run", "open_run"],

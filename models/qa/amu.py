@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from framesift.models.qa.vocabulary import PADDING
+from framesift.models.qa.layers import last_word
 
 
 class State(NamedTuple):
@@ -75,6 +75,6 @@ class AttentionMemory(nn.Module):
             of_memory.append((h, c_a, v, refined))
         *memories, weights = (torch.stack(parts, 1) for parts in zip(*of_memory, strict=True))
 
-        last = ((words != PADDING).sum(-1).clamp(min=1) - 1).view(-1, 1, 1)
+        last = last_word(words).view(-1, 1, 1)
         ends = (x.gather(1, last.expand(-1, 1, x.shape[-1])).view(*words.shape[:2], -1) for x in (qs, c_qs, *memories))
         return State(*ends), weights.unflatten(0, words.shape[:2])

@@ -18,6 +18,8 @@ from framesift.schemas.storage import Location
 
 @dataclass(frozen=True)
 class Answer:
+    """What `answer` and `ask` return."""
+
     question: str
     answer: str
     top: Ranking  # (answer, probability), best first; a count has no probability

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from framesift.models.qa.features import Features
+from framesift.models.qa.feature_source import FeatureSource
 from framesift.models.qa.model import Batch
 from framesift.models.qa.tasks import Task
 from framesift.models.qa.vocabulary import PADDING, Vocabulary
@@ -63,7 +63,7 @@ def collate(examples: Sequence[Example], take: Callable[[list[str]], dict[str, T
     )
 
 
-def load(groups: Iterable[Sequence[Example]], features: Features, few_shapes: bool = False) -> Iterator[Batch]:
+def load(groups: Iterable[Sequence[Example]], features: FeatureSource, few_shapes: bool = False) -> Iterator[Batch]:
     """The groups as batches on the device. Features that have a way to come are fetched ahead, in threads."""
 
     def prepare(group: Sequence[Example]) -> Batch:

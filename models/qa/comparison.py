@@ -1,12 +1,29 @@
-"""The result of a comparison: each variant's test figures over the seeds, as JSON and as a table."""
+"""`compare`: train several variants over several seeds, and score them on the same test questions."""
 
-from collections.abc import Sequence
+import hashlib
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from framesift.models.devices import resolve_devices
+from framesift.models.qa.evaluation import evaluate
+from framesift.models.qa.feature_source import LatestSource
+from framesift.models.qa.planning import Data, fingerprint
+from framesift.models.qa.run import Run
+from framesift.models.qa.trainer import Progress, carry_out
+from framesift.models.qa.variants import Changes, Variant, blaming, plan_variants
+from framesift.schemas import Store, UsageError
+from framesift.schemas.questions.table import Questions, as_rows
+from framesift.schemas.storage import Folder, Location
+from framesift.schemas.store import as_store
+
+SCORE, MOST_SEEDS = "test.json", 1000
 MOST_TYPES = 8  # columns of the table; the JSON has them all
 
 
@@ -33,6 +50,8 @@ class Row(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True):
+    """What `compare` returns: each variant's test figures over the seeds."""
+
     task: str
     metric: str  # "accuracy" or "mse"
     seeds: list[int]
@@ -69,3 +88,100 @@ class Comparison(Struct, frozen=True):
     def _cell(self, figure: float, std: float | None = None) -> str:
         scale, style, unit = (100, ".1f", "%") if self.metric == "accuracy" else (1, ".2f", "")
         return f"{scale * figure:{style}}{unit}" + ("" if std is None else f" ± {scale * std:{style}}")
+
+
+class Score(Struct, frozen=True):
+    """Kept in the run's folder, so that a finished run costs nothing the next time."""
+
+    tested: str  # a fingerprint of the weights' epoch and of the test questions
+    figure: float
+    by_type: dict[str, float]
+    other_figures: dict[str, float]
+    prior: float
+    prior_by_type: dict[str, float]
+    on_training_videos: int
+
+
+def compare(
+    store: Store | Location,
+    questions: Questions,
+    out_dir: Location,
+    variants: Mapping[str, Changes],
+    *,
+    seeds: int | Iterable[int] = 3,
+    skip_missing: bool = False,
+    device: str = "auto",
+    precision: str = "auto",
+    features: str = "auto",
+    on_progress: Callable[[str, Progress], None] = lambda variant, progress: None,
+    **settings: Any,
+) -> Comparison:
+    """Trains each variant with each seed, unless `out_dir` has that run already.
+
+    `settings` are `train`'s, for all variants. `variants` maps each name to what it changes: `store`, any of those
+    settings, or an option of its model, as in {"full": {}, "no SLC": {"slc": False}, "TMCF": {"model": "tmcf"}}.
+    """
+    seeds = range(seeds) if isinstance(seeds, int) else list(dict.fromkeys(seeds))
+    if "seed" in settings or not 0 < len(seeds) <= MOST_SEEDS:
+        raise UsageError(f"A comparison takes its seeds from --seeds, and needs 1 to {MOST_SEEDS} of them.")
+    if not variants or not all(name.strip() for name in variants):
+        raise UsageError("A comparison needs at least one variant, and each needs a name.")
+    where = resolve_devices(device)[0]
+    planned = plan_variants(
+        as_store(store), as_rows(questions), Folder(out_dir), variants, seeds, settings, skip_missing
+    )
+
+    latest, rows = LatestSource(where, features), []
+    for variant in planned:
+        with blaming(variant.name):
+            for plan in variant.plans:
+                if not plan.run.stops_after(plan.run.history):
+                    features_of = partial(latest.get, variant.data.store)
+                    carry_out(plan, where, precision, features_of, partial(on_progress, variant.name))
+            scores = [_score(plan.run, variant.data, device) for plan in variant.plans]
+        rows.append(_row(variant, scores))
+
+    run, data, score = variant.plans[0].run, variant.data, scores[0]
+    return Comparison(
+        task=str(run.settings.task),
+        metric=run.task.metric,
+        seeds=[plan.run.settings.seed for plan in variant.plans],
+        questions=len(data.test),
+        skipped=data.counts["skipped"],
+        on_training_videos=score.on_training_videos,
+        prior=score.prior,
+        prior_by_type=score.prior_by_type,
+        variants=rows,
+    )
+
+
+def _score(run: Run, data: Data, device: str) -> Score:
+    facts = (run.manifest.data, run.best_of(run.history), data.test, fingerprint(data.test, data.store))
+    tested = hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]
+    with suppress(msgspec.DecodeError):
+        saved = msgspec.json.decode(run.folder.read_if_present(SCORE) or b"", type=Score)
+        if saved.tested == tested:
+            return saved
+    # On a copy of the run, which would otherwise keep its model in memory until the comparison ends.
+    report = evaluate(Run(run.folder, run.manifest), data.store, data.test, device=device)
+    score = msgspec.convert(vars(report) | {"tested": tested}, Score)
+    run.folder.write(SCORE, msgspec.json.encode(score))
+    return score
+
+
+def _row(variant: Variant, scores: list[Score]) -> Row:
+    def spreads(figures: list[dict[str, float]]) -> dict[str, Spread]:
+        return {name: Spread.of([of_seed[name] for of_seed in figures]) for name in figures[0]}
+
+    runs, recipe = [plan.run for plan in variant.plans], variant.data.store.recipe
+    return Row(
+        name=variant.name,
+        store=str(variant.data.store.folder),
+        settings={name: value for name, value in runs[0].settings.flat().items() if name != "seed"},
+        parameters=variant.parameters,
+        bytes_per_video=2 * recipe.sampler.samples * sum(math.prod(each.shape) for each in recipe.streams.values()),
+        figure=Spread.of([score.figure for score in scores]),
+        by_type=spreads([score.by_type for score in scores]),
+        other_figures=spreads([score.other_figures for score in scores]),
+        runs=[str(run.folder) for run in runs],
+    )

@@ -5,12 +5,9 @@ from typing import Any
 
 import torch
 
-from framesift.schemas import Store, UsageError, open_store
+from framesift.schemas import Store, UsageError
 from framesift.schemas.storage import Location
-
-
-def as_store(store: Store | Location) -> Store:
-    return store if isinstance(store, Store) else open_store(store)
+from framesift.schemas.store import as_store
 
 
 class Dataset(torch.utils.data.Dataset[dict[str, Any]]):

@@ -12,8 +12,7 @@ import msgspec
 
 from framesift.models.devices import resolve_devices
 from framesift.models.qa.batches import encode
-from framesift.models.qa.dataset import as_store
-from framesift.models.qa.features import Features
+from framesift.models.qa.feature_source import FeatureSource
 from framesift.models.qa.matching import in_store, with_store_ids
 from framesift.models.qa.prediction import predict
 from framesift.models.qa.run import Run, open_run
@@ -24,6 +23,7 @@ from framesift.schemas.questions.formats import SPLIT_NAMES
 from framesift.schemas.questions.selection import assign_splits, select_task
 from framesift.schemas.questions.table import Questions, as_rows
 from framesift.schemas.storage import Location, read_if_present, redact, write_file
+from framesift.schemas.store import as_store
 
 PREDICTION_FORMATS = (".csv", ".jsonl")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -41,6 +41,8 @@ class Prediction(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Report:
+    """What `evaluate` returns."""
+
     split: str
     metric: str  # "accuracy" or "mse"
     figure: float
@@ -89,7 +91,7 @@ def evaluate(
     model, task = run.best_model(where), run.task
     examples = encode(rows, run.vocabulary, task)
     # Each video is needed once, so keeping them all would only cost memory.
-    features = Features(store, [row.video for row in rows], model, where, "stream")
+    features = FeatureSource(store, [row.video for row in rows], model, where, "stream")
     best = [ranking[0] for ranking in predict(model, rows, examples, features, run.settings.batch_size)[0]]
     answers, guesses = [answer for answer, _ in best], [task.guess(row) for row in rows]
 

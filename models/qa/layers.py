@@ -111,13 +111,18 @@ class SentenceEncoder(nn.Module):
 
     def forward(self, words: Tensor, embedding: nn.Embedding) -> Tensor:
         """(sentence, word) → (sentence, size)."""
-        last = (words != PADDING).sum(1, keepdim=True).clamp(min=1) - 1
+        last = last_word(words)[:, None]
         mirrored = words.gather(1, (last - torch.arange(words.shape[1], device=words.device)).clamp(min=0))
         vectors = embedding(torch.stack([words.T, mirrored.T]))
         # Autocast would run cuDNN's LSTM in float16, whose gradients underflow without loss scaling.
         with torch.autocast(words.device.type, enabled=False):
             states = torch.cat([self.forwards(vectors[0])[0], self.backwards(vectors[1])[0]], -1)
         return states.gather(0, last.expand(1, -1, states.shape[-1]))[0]
+
+
+def last_word(words: Tensor) -> Tensor:
+    """Its position in each sentence; 0 in one that is all padding."""
+    return (words != PADDING).sum(-1).clamp(min=1) - 1
 
 
 def compute_dtype(weight: Tensor) -> torch.dtype:

@@ -1,5 +1,6 @@
 """What the trainer knows of a question-answering model. To add one, subclass `QaModel` and name it in `MODELS`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -32,6 +33,10 @@ class Batch(NamedTuple):
 
     def for_each_question(self, of_each_video: Tensor) -> Tensor:
         return of_each_video if self.video is None else of_each_video.index_select(0, self.video)
+
+    def without_padded_choices(self, scores: Tensor) -> Tensor:
+        """A question with fewer choices than the batch's most must give the rest no probability."""
+        return scores.masked_fill(self.choices[..., 0] == PADDING, -math.inf)
 
 
 class Attention(NamedTuple):

@@ -24,7 +24,6 @@ from framesift.models.qa.layers import (
 )
 from framesift.models.qa.model import Attention, Batch, Output, Problem, QaModel
 from framesift.models.qa.tasks import ChoiceTask
-from framesift.models.qa.vocabulary import PADDING
 from framesift.schemas.errors import UsageError
 
 WHOLE_LOSS_SHARE, BRANCH_LOSS_SHARE = 0.8, 0.1
@@ -160,7 +159,7 @@ class Mstr(QaModel):
 
         def decode(decoder: nn.Module, clues: list[Tensor]) -> Tensor:
             scores = decoder(clues, q, choices)
-            return scores if choices is None else scores.masked_fill(batch.choices[..., 0] == PADDING, -torch.inf)
+            return scores if choices is None else batch.without_padded_choices(scores)
 
         scores = decode(self.decoder, clues)
         if not self.training:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from framesift.models.qa.batches import Example, load
-from framesift.models.qa.features import Features
+from framesift.models.qa.feature_source import FeatureSource
 from framesift.models.qa.model import QaModel
 from framesift.models.qa.tasks import Ranking
 from framesift.schemas.questions import Question
@@ -16,7 +16,7 @@ BATCHES_AT_ONCE = {"cuda": 16, "cpu": 1}
 
 @torch.no_grad()
 def predict(
-    model: QaModel, questions: Sequence[Question], examples: Sequence[Example], features: Features, batch_size: int
+    model: QaModel, questions: Sequence[Question], examples: Sequence[Example], features: FeatureSource, batch_size: int
 ) -> tuple[list[Ranking], float]:
     """Each question's best answer, and the mean loss. Always in float32, whatever the training used."""
     model.eval()

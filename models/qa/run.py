@@ -52,6 +52,7 @@ class Epoch(Struct, frozen=True):
 
 
 def open_run(location: "Run | Location") -> "Run":
+    """The run in a local or cloud folder."""
     if isinstance(location, Run):
         return location
     folder = Folder(location)
@@ -77,6 +78,8 @@ def find_manifest(folder: Folder) -> Manifest | None:
 
 
 class Run:
+    """Its `settings`, `recipe`, `task` and `history`, and its files."""
+
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
         self.settings, self.recipe, self.task = manifest.settings, manifest.recipe, manifest.task
@@ -89,8 +92,13 @@ class Run:
     @cached_property
     def history(self) -> list[Epoch]:
         """The finished epochs."""
-        rows = csv.DictReader((self.folder.read_if_present(HISTORY) or b"").decode().splitlines())
-        return msgspec.convert(list(rows), list[Epoch], strict=False)
+        try:
+            rows = csv.DictReader((self.folder.read_if_present(HISTORY) or b"").decode("utf-8-sig").splitlines())
+            return msgspec.convert(list(rows), list[Epoch], strict=False)
+        except (ValueError, csv.Error) as error:
+            raise FramesiftError(
+                f"{self.folder}/{HISTORY} is damaged. Run `framesift train` on the run, which writes it anew."
+            ) from error
 
     def best_of(self, history: Sequence[Epoch]) -> Epoch:
         """Small validation sets often tie, and then the loss decides."""
@@ -109,14 +117,15 @@ class Run:
 
     def best_model(self, device: torch.device) -> QaModel:
         """The model of the epoch with the best validation figure, ready to predict."""
-        if device not in self._best_models:
+        loaded = self._best_models  # the trainer's writing thread may replace it meanwhile
+        if device not in loaded:
             if (checkpoint := self.read_checkpoint(BEST)) is None:
                 raise FramesiftError(f"{self.folder} has no {BEST}. Run `framesift train` on it until an epoch ends.")
             with torch.random.fork_rng([]):
                 model = self.new_model()
             self.load_weights(model, checkpoint)
-            self._best_models[device] = model.to(device).eval()
-        return self._best_models[device]
+            loaded[device] = model.to(device).eval()
+        return loaded[device]
 
     def load_weights(self, model: QaModel, checkpoint: dict[str, Any]) -> None:
         try:
@@ -149,6 +158,8 @@ class Run:
         file = io.BytesIO()
         torch.save(checkpoint, file)
         self.folder.write(name, file.getvalue())
+        if name == BEST:
+            self._best_models = {}  # `on_progress` may have evaluated an earlier epoch
 
     def write_manifest(self) -> None:
         self.folder.write(MANIFEST, msgspec.json.format(msgspec.json.encode(self.manifest), indent=1))

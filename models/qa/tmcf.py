@@ -14,10 +14,9 @@ from torch import Tensor, nn
 
 from framesift.models.qa.amu import AttentionMemory, State
 from framesift.models.qa.cyclic import triple_fusion, two_way_fusion
-from framesift.models.qa.layers import Standardiser, compute_dtype
+from framesift.models.qa.layers import Standardiser, compute_dtype, last_word
 from framesift.models.qa.model import Attention, Batch, Output, Problem, QaModel
 from framesift.models.qa.tasks import ChoiceTask
-from framesift.models.qa.vocabulary import PADDING
 from framesift.schemas.errors import UsageError
 
 FUSIONS = {"add": lambda q, a, o: q + a + o, "mcf": two_way_fusion, "tmcf": triple_fusion}
@@ -98,7 +97,7 @@ class Tmcf(QaModel):
                 state, _ = self.amu(video, batch.choices, self.embedding, state)
             scores = self.w_s(self._fuse(state)).flatten(1)  # equation 17
             if has_choices:
-                scores = scores.masked_fill(batch.choices[..., 0] == PADDING, -torch.inf)
+                scores = batch.without_padded_choices(scores)
             if self.training:
                 return Output(scores, self.task.loss(scores, batch.target) + self._penalties(weights, batch.words))
         of_streams = zip(self.streams, weights[:, 0].unbind(2), strict=True)
@@ -125,7 +124,6 @@ class Tmcf(QaModel):
             layers = (self.embedding, *self.project, self.amu.p, self.amu.g, self.w_s)
             total += self.options.weight_penalty * sum(cast(Tensor, x.weight).square().sum() for x in layers) / 2
         if self.options.gate_penalty:  # on how unequal the streams' shares are at the question's last word
-            last = (words != PADDING).sum(1) - 1
-            shares = weights[torch.arange(len(words), device=words.device), 0, last].sum(-1)
+            shares = weights[torch.arange(len(words), device=words.device), 0, last_word(words)].sum(-1)
             total += self.options.gate_penalty * (shares.amax(-1) - shares.amin(-1)).mean()
         return total

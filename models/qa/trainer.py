@@ -15,20 +15,20 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from framesift.models.devices import resolve_devices
+from framesift.models.qa.allocator import reusing_memory
+from framesift.models.qa.backpropagation import Backpropagation
 from framesift.models.qa.batches import encode, load, shuffled
 from framesift.models.qa.curves import draw_curves
-from framesift.models.qa.dataset import as_store
-from framesift.models.qa.features import Features
-from framesift.models.qa.gradients import Backpropagation
-from framesift.models.qa.heap import reusing_memory
+from framesift.models.qa.feature_source import FeatureSource
 from framesift.models.qa.model import QaModel
+from framesift.models.qa.planning import Plan, plan_training
 from framesift.models.qa.prediction import predict
-from framesift.models.qa.preparation import Plan, prepare
 from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run, sole_writer
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.schemas import FramesiftError, Store
 from framesift.schemas.questions.table import Questions, as_rows
 from framesift.schemas.storage import Folder, Location
+from framesift.schemas.store import as_store
 
 SHOWN_BYTES = 2**27  # of features, for a model to adapt to: 240 videos of the mstr recipe
 
@@ -58,15 +58,15 @@ def train(
 ) -> Run:
     """Fits a model, or goes on with the one in `run_dir`. `settings` are fields of `Settings`, such as `epochs`."""
     store, where = as_store(store), resolve_devices(device)[0]
-    plan = prepare(store, as_rows(questions), Folder(run_dir), settings, skip_missing)
-    return carry_out(plan, where, precision, partial(Features, store, device=where, place=features), on_progress)
+    plan = plan_training(store, as_rows(questions), Folder(run_dir), settings, skip_missing)
+    return carry_out(plan, where, precision, partial(FeatureSource, store, device=where, place=features), on_progress)
 
 
 def carry_out(
     plan: Plan,
     device: torch.device,
     precision: str,
-    features_of: Callable[[list[str], QaModel], Features],
+    features_of: Callable[[list[str], QaModel], FeatureSource],
     on_progress: Callable[[Progress], None],
 ) -> Run:
     with _borrow(device):
@@ -100,7 +100,7 @@ class Trainer:
         elif BEST in self.run.folder.names() and self.run.history:
             raise FramesiftError(f"{self.run.folder} can't go on without its {LAST}. Train into a new folder.")
 
-    def fit(self, features: Features, on_progress: Callable[[Progress], None]) -> None:
+    def fit(self, features: FeatureSource, on_progress: Callable[[Progress], None]) -> None:
         self.run.write_manifest()
         if not self.history:
             videos = self._seed(epoch=0).permutation(sorted({example.video for example in self.training}))
@@ -119,7 +119,9 @@ class Trainer:
                 if self.run.history:
                     self.run.folder.write(CURVES, draw_curves(self.run))
 
-    def _epoch(self, number: int, features: Features, on_progress: Callable[[Progress], None]) -> tuple[Epoch, int]:
+    def _epoch(
+        self, number: int, features: FeatureSource, on_progress: Callable[[Progress], None]
+    ) -> tuple[Epoch, int]:
         started, settings = time.perf_counter(), self.settings
         rate = settings.learning_rate * 0.5 ** ((number - 1) // settings.halve_every if settings.halve_every else 0)
         self.optimizer.param_groups[0]["lr"] = rate

@@ -10,15 +10,15 @@ from typing import Any
 
 import torch
 
-from framesift.models.qa.dataset import as_store
 from framesift.models.qa.matching import in_store, with_store_ids
-from framesift.models.qa.preparation import Data, Plan, check_folder, plan_run, settle
+from framesift.models.qa.planning import Data, Plan, check_folder, plan_run, settle
 from framesift.models.qa.run import find_manifest
 from framesift.models.qa.settings import Settings
 from framesift.schemas import FramesiftError, Store, UsageError
 from framesift.schemas.questions import Question
 from framesift.schemas.questions.selection import hold_out, select_task
 from framesift.schemas.storage import Folder
+from framesift.schemas.store import as_store
 
 SHARED = {"task": "--task", "split_seed": "--split-seed", "seed": "--seeds"}  # or the figures wouldn't compare
 

@@ -4,6 +4,14 @@ from framesift.models import train
 from tests.models.qa.made_up import SMALL, make_questions, make_store
 
 
+@pytest.fixture(scope="module", autouse=True)
+def without_curves():
+    """Drawing them takes longer than these runs do. The test of the curves puts the drawing back."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("framesift.models.qa.trainer.draw_curves", lambda run: b"")
+        yield
+
+
 @pytest.fixture(scope="session")
 def small_store(tmp_path_factory):
     return make_store(tmp_path_factory.mktemp("small") / "store")

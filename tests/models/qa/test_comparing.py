@@ -15,14 +15,6 @@ BRIEF = SMALL | {"options": {"size": 16}, "epochs": 2}
 VARIANTS = {"full": {}, "../w/o motion": {"motion": False}, "TMCF": {"model": "tmcf", "learning_rate": 0.001}}
 
 
-@pytest.fixture(scope="module", autouse=True)
-def without_curves():
-    """Drawing them takes longer than these runs do, and the trainer's tests cover it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("framesift.models.qa.trainer.draw_curves", lambda run: b"")
-        yield
-
-
 @pytest.fixture(scope="module")
 def original(small_store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("comparison") / "runs"

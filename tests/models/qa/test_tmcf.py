@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map_only
 from framesift.models import answer, evaluate, train
 from framesift.models.qa.batches import Example
 from framesift.models.qa.cyclic import circulant_product, triple_fusion
-from framesift.models.qa.features import Features
+from framesift.models.qa.feature_source import FeatureSource
 from framesift.models.qa.model import Problem
 from framesift.models.qa.settings import resolve_settings
 from framesift.models.qa.tmcf import Tmcf, TmcfOptions
@@ -162,7 +162,7 @@ def test_a_grid_is_pooled_as_it_is_read_wherever_it_is_kept(small_store, tmp_pat
         resumed = train(store, questions, tmp_path / "streamed", epochs=epochs, features="stream", **SMALL_TMCF)
     assert_same_weights(kept, resumed)
 
-    features = Features(store, list(store), kept.new_model(), torch.device("cpu"))
+    features = FeatureSource(store, list(store), kept.new_model(), torch.device("cpu"))
     expected = torch.tensor(store["v7"].appearance).float().mean((1, 2))
     torch.testing.assert_close(features.take(["clips/v7.mp4"])["appearance"][0], expected.half())
 

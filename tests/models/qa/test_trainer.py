@@ -15,10 +15,11 @@ from msgspec.structs import replace
 from PIL import Image
 
 from framesift.models import evaluate, open_run, train
-from framesift.models.qa import features
+from framesift.models.qa import feature_source
 from framesift.models.qa import settings as run_settings
+from framesift.models.qa.backpropagation import Backpropagation
 from framesift.models.qa.batches import Example, encode, load, shuffled
-from framesift.models.qa.gradients import Backpropagation
+from framesift.models.qa.curves import draw_curves
 from framesift.models.qa.model import Output, QaModel
 from framesift.models.qa.run import sole_writer
 from framesift.schemas import FramesiftError, UsageError, open_store
@@ -51,12 +52,17 @@ def test_each_task_is_learned(small_store, tmp_path, task, perfect, device):
     assert report.figure == perfect != report.prior
 
 
-def test_a_run_holds_its_curves_and_its_best_epoch(small_run):
+def test_a_run_holds_its_history_and_its_best_epoch(small_run):
     history, folder = open_run(small_run.folder.url).history, Path(small_run.folder.url)
     assert [epoch.learning_rate for epoch in history] == [0.01] * 5 + [0.005] * 5 + [0.0025] * 2
     best = history[torch.load(folder / "best.pt", weights_only=True)["epoch"] - 1]
     assert best.val_figure == max(epoch.val_figure for epoch in history)
-    assert Image.open(folder / "curves.png").width > 500
+
+
+def test_a_run_holds_its_curves(small_store, tmp_path, monkeypatch):
+    monkeypatch.setattr("framesift.models.qa.trainer.draw_curves", draw_curves)
+    train(small_store, QUESTIONS, tmp_path, epochs=2, **SMALL)
+    assert Image.open(tmp_path / "curves.png").width > 500
 
 
 def test_the_best_checkpoint_is_not_the_last(small_store, tmp_path):
@@ -111,9 +117,13 @@ def test_a_killed_run_resumes_to_the_same_bits(small_store, tmp_path, device):
         assert_same_weights(resumed, unbroken, checkpoint)
 
 
+@pytest.fixture(scope="module")
+def unbroken(small_store, tmp_path_factory):
+    return train(small_store, QUESTIONS, tmp_path_factory.mktemp("unbroken"), epochs=2, **SMALL)
+
+
 @pytest.mark.parametrize("failing_write", range(1, 9))
-def test_a_failure_at_any_write_loses_nothing(small_store, tmp_path, monkeypatch, failing_write):
-    unbroken = train(small_store, QUESTIONS, tmp_path / "unbroken", epochs=2, **SMALL)
+def test_a_failure_at_any_write_loses_nothing(small_store, unbroken, tmp_path, monkeypatch, failing_write):
     real_write, writes = Folder.write, []
 
     def write(folder, name, data):
@@ -151,9 +161,9 @@ def test_where_features_are_kept_changes_no_weight(small_store, tmp_path, device
 
 def test_features_stream_when_they_do_not_fit(small_store, small_run, monkeypatch):
     store, model = open_store(small_store), small_run.new_model()
-    assert features.Features(store, list(store), model, torch.device("cpu")).place == "memory"
-    monkeypatch.setattr(features, "usable_memory", lambda: 1000)
-    assert features.Features(store, list(store), model, torch.device("cpu")).kept is None
+    assert feature_source.FeatureSource(store, list(store), model, torch.device("cpu")).place == "memory"
+    monkeypatch.setattr(feature_source, "usable_memory", lambda: 1000)
+    assert feature_source.FeatureSource(store, list(store), model, torch.device("cpu")).kept is None
 
 
 def test_store_and_run_may_be_urls(tmp_path):
@@ -172,7 +182,7 @@ def test_graphs_give_the_gradients_of_plain_backpropagation(small_run, small_sto
     examples = encode([replace(q, video=store.resolve(q.video)) for q in QUESTIONS], run.vocabulary, run.task)
     groups = [examples[0:16:2], examples[1:17:2], examples[20:36:2], examples[:3], examples[21:37:2]]
     backpropagate = Backpropagation(graphed, device, "fp32")
-    for batch in load(groups, features.Features(store, list(store), graphed, device), few_shapes=True):
+    for batch in load(groups, feature_source.FeatureSource(store, list(store), graphed, device), few_shapes=True):
         plain.zero_grad()
         loss = plain(batch).loss
         loss.backward()
@@ -182,7 +192,7 @@ def test_graphs_give_the_gradients_of_plain_backpropagation(small_run, small_sto
 
 
 def test_bfloat16_learns_too(small_store, tmp_path, monkeypatch):
-    monkeypatch.setattr("framesift.models.qa.gradients.has_fast_bfloat16", lambda device: True)
+    monkeypatch.setattr("framesift.models.qa.backpropagation.has_fast_bfloat16", lambda device: True)
     run = train(small_store, QUESTIONS * 3, tmp_path, epochs=10, device="cpu", **SMALL)
     assert run.best_of(run.history).val_figure == 1
 
@@ -299,6 +309,27 @@ def test_a_loss_that_is_not_finite_is_never_saved(small_store, tmp_path):
         train(small_store, QUESTIONS, tmp_path / "run", **SMALL | {"word_vectors": vectors})
     assert not list((tmp_path / "run").glob("*.pt"))
     assert train(small_store, QUESTIONS, tmp_path / "run", epochs=1, **SMALL).history  # corrected in place
+
+
+def test_evaluating_on_the_way_does_not_change_the_final_score(small_store, tmp_path):
+    early = []
+
+    def peek(now):
+        if (now.epoch, now.finished is not None) == (2, True):
+            early.append(evaluate(now.run, small_store, QUESTIONS).predictions)
+
+    run = train(small_store, QUESTIONS, tmp_path, epochs=5, on_progress=peek, **SMALL)
+    final = evaluate(run, small_store, QUESTIONS).predictions
+    assert final == evaluate(tmp_path, small_store, QUESTIONS).predictions != early[0]
+
+
+def test_a_history_that_a_spreadsheet_saved_is_named_and_written_anew(small_run, small_store, tmp_path):
+    run = shutil.copytree(small_run.folder.url, tmp_path / "run")
+    (run / "history.csv").write_text((run / "history.csv").read_text().replace(",", ";"))
+    with pytest.raises(FramesiftError, match=r"history\.csv is damaged. Run `framesift train`"):
+        _ = open_run(run).history
+    train(small_store, QUESTIONS, run)
+    assert open_run(run).history == small_run.history
 
 
 def test_a_flipped_bit_in_a_checkpoint_is_noticed(small_run, small_store, tmp_path):

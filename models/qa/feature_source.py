@@ -15,7 +15,7 @@ SHARE_OF_MEMORY = 0.5  # the rest is for the model, its batches and everyone els
 READ_BYTES = 128 * 2**20
 
 
-class Features:
+class FeatureSource:
     """What a model reads of some videos. Where they are kept changes the speed, and never the numbers."""
 
     def __init__(
@@ -36,8 +36,8 @@ class Features:
     def is_on_device(self) -> bool:
         return self.place == "device" or (self.place == "memory" and self.device.type == "cpu")
 
-    def suit(self, store: Store, videos: Sequence[str], model: QaModel) -> bool:
-        """Whether these hold all that the model would read."""
+    def holds(self, store: Store, videos: Sequence[str], model: QaModel) -> bool:
+        """Whether it has all that the model would read."""
         reads_alike = model.streams == list(self.shapes) and model.condense is self.condense
         return store is self.store and reads_alike and self.rows.keys() >= set(videos)
 
@@ -70,6 +70,20 @@ class Features:
             for slot, part in zip(values.split(self.read_at_once), self._read(videos, name), strict=False):
                 slot.copy_(part)
         return kept
+
+
+class LatestSource:
+    """Runs that follow each other mostly read the same features, so the last ones stay loaded."""
+
+    def __init__(self, device: torch.device, place: str) -> None:
+        self.device, self.place = device, place
+        self.source: FeatureSource | None = None
+
+    def get(self, store: Store, videos: list[str], model: QaModel) -> FeatureSource:
+        if self.source is None or not self.source.holds(store, videos, model):
+            self.source = None  # the old one makes room first
+            self.source = FeatureSource(store, videos, model, self.device, self.place)
+        return self.source
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

@@ -66,7 +66,7 @@ class Data:
         self.word_vectors = cache(partial(load_word_vectors, words=self.vocabulary.known))
 
 
-def prepare(
+def plan_training(
     store: Store, questions: Sequence[Question], folder: Folder, given: Mapping[str, Any], skip_missing: bool
 ) -> Plan:
     """Writes nothing, so a mistake leaves no run behind."""
