@@ -3,7 +3,7 @@
     python -m benchmarks.train_timed train STORE QUESTIONS RUN_DIR MODEL FEATURES
     python -m benchmarks.train_timed load STORE {framesift,zarr}
 
-The last line is questions, or videos, a second.
+`train` prints questions a second, in the steps alone and over a whole epoch. `load` prints videos a second.
 """
 
 import sys
@@ -16,24 +16,27 @@ import zarr
 
 from framesift import models
 
-WARM_STEPS = 8  # also enough for the first epoch's checkpoints to be written
+WARM_STEPS = 8  # also enough for the last epoch's checkpoints to be written
+READ_AHEAD = 12  # an epoch's last steps have no reading left to do
 
 
 def train(store, questions, run_dir, model, features):
     """Times one whole epoch, from a step to the same step of the next, so with its validation and checkpoints."""
-    first, times = 2 if torch.cuda.is_available() else 1, []  # a GPU's first epoch records its graphs
+    epoch, times = 2 if torch.cuda.is_available() else 1, []  # a GPU's first epoch records its graphs
 
     def note(now):
-        if now.epoch >= first and now.step == WARM_STEPS:
+        marks = [(epoch, WARM_STEPS), (epoch, now.steps - READ_AHEAD), (epoch + 1, WARM_STEPS)]
+        if (now.epoch, now.step) in marks:
             if torch.cuda.is_available():
                 torch.cuda.synchronize()
             times.append(time.perf_counter())
-        if len(times) == 2:
+        if len(times) == len(marks):
+            in_steps = (now.steps - READ_AHEAD - WARM_STEPS) * now.run.settings.batch_size / (times[1] - times[0])
+            print(in_steps, now.run.manifest.counts["train"] / (times[2] - times[0]))
             raise KeyboardInterrupt
 
     with suppress(KeyboardInterrupt):
         models.train(store, questions, run_dir, model=model, features=features, word_vectors="none", on_progress=note)
-    print(models.open_run(run_dir).manifest.counts["train"] / (times[1] - times[0]))
 
 
 class PlainDataset(torch.utils.data.Dataset):

@@ -38,10 +38,11 @@ def _mstr(video, folder):
     store, table = make_data(folder, recipe, videos=1200)
     weights, run_dir = folder / "plain.pt", folder / "auto"
     theirs, rates = plain_mstr("train", weights).last_number, {}
-    for place, case in (("auto", "`train`, MSTR"), ("stream", "the same, streaming from the store")):
+    for place, case in (("auto", "`train`, MSTR"), ("stream", "`train`, MSTR, streaming from the store")):
         ours = timed("train", _uncached(store), table, folder / place, "mstr", place)
-        rates[place] = ours.last_number
-        yield Row(case, ours.last_number, "questions/s", "plain trainer", theirs, TARGET, ours.peak_gb)
+        rates[place], whole = map(float, ours.output.split())
+        yield Row(case, rates[place], "questions/s", "plain trainer", theirs, TARGET, ours.peak_gb)
+        yield Row("the same, with validation and checkpoints", whole, "questions/s", "the same, with neither", theirs)
 
     theirs, ours = (timed("load", _uncached(store), reader) for reader in ("zarr", "framesift"))
     rate = ours.last_number
