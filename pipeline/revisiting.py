@@ -4,7 +4,6 @@ import threading
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
-from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -66,7 +65,7 @@ class Sources:
 
     def _describe(self, url: str) -> SourceFile | None:
         """Cloud clients wait minutes for a silent server, and would do so again for each of its files."""
-        server = urlsplit(url).netloc if "://" in url else ""
+        server = url.partition("://")[2].partition("/")[0]
         if server not in self.silent_servers:
             answer: Future[SourceFile | None] = Future()
             threading.Thread(target=_describe_into, args=(answer, url), daemon=True).start()

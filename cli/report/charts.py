@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import ArrayLike
 
 BINS, MOST_POINTS, MOST_DOTS = 30, 400, 40
 SKEW = 20  # times the median, from which the largest value would squeeze all others into a bar or two
@@ -37,7 +36,7 @@ class Bar(NamedTuple):
 
 class Line(NamedTuple):
     style: str
-    points: list[tuple[float, float]]
+    points: Sequence[tuple[float, float]]
     has_dots: bool = False
 
 
@@ -98,14 +97,14 @@ def saliency_chart(differences: np.ndarray, saliency: np.ndarray, frame_index: n
     return Chart(x, y, lines=lines, marks=frame_index.tolist())
 
 
-def epoch_chart(title: str, curves: dict[str, ArrayLike], best: int, shares: bool = False) -> Chart:
+def epoch_chart(title: str, curves: dict[str, list[float]], best: int, shares: bool = False) -> Chart:
     """`curves` has "validation", and may have "training"."""
     styles, lines = {"training": "faint", "validation": "first"}, []
     for name, curve in curves.items():
-        points = [(epoch, value) for epoch, value in enumerate(np.ravel(curve).tolist(), 1) if math.isfinite(value)]
+        points = [(epoch, value) for epoch, value in enumerate(curve, 1) if math.isfinite(value)]
         lines.append(Line(styles[name], points, has_dots=len(points) <= MOST_DOTS))
     top = max((value for line in lines for _, value in line.points), default=0)
-    x = axis("epoch", 0.5, max(map(np.size, curves.values())) + 0.5, whole=True, steps=6)
+    x = axis("epoch", 0.5, max(map(len, curves.values())) + 0.5, whole=True, steps=6)
     y = axis(title, 0, 1.05 * top, steps=4 + shares, shares=shares)
     return Chart(x, y, lines=lines, marks=[best], legend={styles[name]: name for name in curves} | {"mark": "best"})
 
