@@ -21,6 +21,12 @@ def resolve_devices(name: str = "auto") -> list[torch.device]:
     return [gpus[int(index)]] if index else gpus
 
 
+def has_onednn(device: torch.device) -> bool:
+    """Whether oneDNN's fused convolutions are there to use. Off x86 they are missing or slow."""
+    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """True only where the hardware has it. Emulated, bfloat16 is about 40 times slower than float32."""
     if device.type == "cuda":

@@ -8,6 +8,7 @@ import torch
 from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from framesift.models.devices import has_onednn
 from framesift.models.features.rewrites import Conv, FusedConv, OneDnnConv, merge_groups
 from framesift.models.features.stems import FlatStem, SpectralStem, is_video_stem
 from framesift.models.features.winograd import WinogradConv, suits_winograd
@@ -55,8 +56,7 @@ def fuse(body: nn.Module, make_fused: Fuser) -> fx.GraphModule | None:
 def fused_for(device: torch.device, dtype: torch.dtype = torch.float32) -> Fuser:
     if device.type == "cuda":
         return _for_cudnn
-    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    if not (is_x86 and torch.backends.mkldnn.is_available()):
+    if not has_onednn(device):
         return FusedConv
     return _for_onednn_float32 if dtype == torch.float32 else OneDnnConv
 

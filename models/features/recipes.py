@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypedDict
 import msgspec
 
 from framesift.models.features.backbone import Backbone
-from framesift.models.features.catalogue import find_backbone, look_up
+from framesift.models.features.catalogue import BUILT_IN, INT8, find_backbone, look_up
 from framesift.models.features.weights import fetch_weights
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Framing, Recipe, Sampler, Stream
@@ -41,6 +41,7 @@ class RecipeChanges(TypedDict, total=False):
     motion: str | None
     appearance_weights: Location | None
     motion_weights: Location | None
+    precision: str | None  # of which only int8 is part of the recipe
 
 
 class StreamDraft(msgspec.Struct, forbid_unknown_fields=True):
@@ -121,14 +122,26 @@ def _apply(changes: dict[str, Any], settings: dict[str, Any]) -> None:
         network, old = changes.get(name), streams.get(name, {})
         if network == "none":
             streams.pop(name, None)
-        elif network and look_up(network)[0] != old.get("network"):
+        elif network and look_up(network)[0].removesuffix(INT8) != old.get("network", "").removesuffix(INT8):
             streams[name] = {"network": network, "grid": old.get("grid")}
+        elif network and network.endswith(INT8):
+            old["network"] = network
         if weights := changes.get(f"{name}_weights"):
             if name not in streams:
                 raise UsageError(f"--{name}-weights was given, but the recipe has no {name} network.")
             streams[name] |= {"weights": str(weights), "checksum": None}
     for stream in streams.values():
         stream["grid"] = changes.get("grid", stream.get("grid"))
+        stream["network"] = _in_precision(stream["network"], changes.get("precision", "auto"))
+
+
+def _in_precision(network: str, precision: str) -> str:
+    plain = network.removesuffix(INT8)
+    if precision not in ("auto", "fp32", "int8"):
+        raise UsageError(f"Unknown precision {precision!r}. Use auto, fp32 or int8.")
+    if plain not in BUILT_IN and precision == "int8":
+        raise UsageError(f"int8 is only for the networks that `framesift backbones` lists, and not for {network}.")
+    return network if precision == "auto" or plain not in BUILT_IN else plain + INT8 * (precision == "int8")
 
 
 def _complete(name: str, draft: StreamDraft, known: Stream | None, offline: bool) -> Stream:

@@ -55,10 +55,7 @@ class WinogradConv(OneDnnConv):
             products = (terms.transpose(0, 1) @ self.spectrum).transpose(0, 1).unflatten(1, [SPAN] * axes)
             torch.add(_along_each_axis(SYNTHESIS, products).view(out.shape), self.bias, out=out)
 
-        y = y[:, *map(slice, sizes)].contiguous().movedim(-1, 1)
-        if shortcut is not None:
-            y += shortcut
-        return y.relu_() if self.relu else y
+        return self.finish(y[:, *map(slice, sizes)].contiguous().movedim(-1, 1), shortcut)
 
 
 def _tiles(maps: Tensor, span: int) -> Tensor:
