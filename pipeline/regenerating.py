@@ -48,7 +48,7 @@ def videos_of(store: Store, root: Location | None) -> Collection:
     """Every video that a store knows of, where it was found, or below `root` if the collection has moved."""
     known = store.index.records("stored", "rejected", "damaged", "pending")
     sources = {video.id: from_storable(video.source) for video in known}
-    urls = sources if root is None else _moved(sources, absolute(root).rstrip("/"))
+    urls = sources if root is None else moved_to(sources, absolute(root).rstrip("/"))
     files = dict(zip(urls, describe_all(list(urls.values())), strict=True))
     if not any(files.values()):
         example = f", such as {storable(next(iter(urls.values())))}" if urls else ""
@@ -60,7 +60,7 @@ def videos_of(store: Store, root: Location | None) -> Collection:
     return Collection({i: file or SourceFile(urls[i], 0, "") for i, file in files.items() if file or i not in rejected})
 
 
-def _moved(sources: dict[str, str], root: str) -> dict[str, str]:
+def moved_to(sources: dict[str, str], root: str) -> dict[str, str]:
     """A video is at its id below the root; or, where ids came from a table, at its path below the common folder."""
     if all(source.endswith(f"/{from_storable(video_id)}") for video_id, source in sources.items()):
         return {video_id: f"{root}/{from_storable(video_id)}" for video_id in sources}

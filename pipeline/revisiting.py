@@ -10,7 +10,7 @@ import numpy as np
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Points
 from framesift.pipeline.previewing import Sampling, sample_video
-from framesift.pipeline.regenerating import _moved
+from framesift.pipeline.regenerating import moved_to
 from framesift.pipeline.sources import SourceFile, describe_all, fetched, from_storable, storable
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.records import Record
@@ -33,7 +33,7 @@ class Sources:
         known = store.index.where("stored", "rejected", "damaged", "pending")
         self.urls = dict(zip(known["id"].to_pylist(), map(from_storable, known["source"].to_pylist()), strict=True))
         if root is not None:
-            self.urls = _moved(self.urls, absolute(root).rstrip("/"))
+            self.urls = moved_to(self.urls, absolute(root).rstrip("/"))
         self.silent_servers: set[str] = set()
 
     def sampling(self, video: str) -> Sampling:

@@ -35,14 +35,15 @@ class LumaRows:
         if (frame.width, frame.height, frame.format.name) != (self.width, self.height, self.format):
             check_size(frame.width, frame.height)
             frame = self.reformatter.reformat(frame, self.width, self.height, self.format, threads=1)
-        return _pixels(frame.planes[0])[self.step // 2 :: self.step].copy()
+        return _pixels(frame.planes[0])[self.step // 2 :: self.step]
 
 
-def mean_difference(a: np.ndarray, b: np.ndarray) -> float:
-    gaps = np.maximum(a, b)
-    gaps -= np.minimum(a, b)
+def mean_differences(rows: np.ndarray) -> np.ndarray:
+    """Between each of (frame, y, x) and the next."""
+    gaps = np.maximum(rows[1:], rows[:-1])
+    gaps -= np.minimum(rows[1:], rows[:-1])
     # There are under 128 rows, so a column's sum fits 16 bits, which add up several times faster than 64.
-    return int(np.add.reduce(np.add.reduce(gaps, 0, np.uint16))) / gaps.size
+    return gaps.sum(1, np.uint16).sum(1) / rows[0].size
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -60,7 +61,9 @@ class Decoder:
             raise DecoderLost(f"crashed ({cause})") from None
         if isinstance(answer, Exception):
             raise answer
-        return answer
+        with open(self.tray.fileno(), "rb", closefd=False) as file:
+            file.seek(0)
+            return pickle.load(file)
 
     def kill(self) -> None:
         if process := self.process:
@@ -71,18 +74,20 @@ class Decoder:
         self.kill()
         if self.process:
             self.process = None
+            self.tray.close()
             with suppress(OSError):
                 self.channel.close()
 
     def _start(self) -> subprocess.Popen[bytes]:
+        self.tray = tempfile.TemporaryFile()  # noqa: SIM115
         ours, theirs = socket.socketpair()
+        shared = [theirs.fileno(), self.tray.fileno()]
         with ours:
             with theirs:
-                theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**22)
                 environment = os.environ | ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
                 self.process = subprocess.Popen(
-                    [*COMMAND, str(theirs.fileno())],
-                    pass_fds=[theirs.fileno()],
+                    [*COMMAND, *map(str, shared)],
+                    pass_fds=shared,
                     env=environment,
                     stdin=subprocess.DEVNULL,
                     process_group=0,  # out of Ctrl-C's reach: the job decides what that does

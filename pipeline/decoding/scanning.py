@@ -23,7 +23,7 @@ from framesift.pipeline.decoding.frames import (
     packets_of,
 )
 from framesift.pipeline.decoding.hevc import check_last_frame
-from framesift.pipeline.decoding.pictures import LumaRows, Orientation, mean_difference
+from framesift.pipeline.decoding.pictures import LumaRows, Orientation, mean_differences
 from framesift.schemas.errors import BadVideoError
 
 Numbered = Iterator[tuple[int, av.VideoFrame]]
@@ -72,24 +72,20 @@ def scan_video(path: str, budget: int, heartbeat: Heartbeat) -> Scan:
         scan = Scan(Orientation.of(first, stream), LumaRows(first), period, float(stream.time_base or 0))
         if claimed_frames(stream) * _bytes_of(first) > 1.1 * budget:
             scan.kept = None  # filling the budget only to drop it all would cost time and memory
-        previous, width, frame_bytes = None, 0, 0
-        for number, frame in enumerate(_in_bursts(chain([first], frames), BURST_BYTES // _bytes_of(first) + 1)):
+        previous: list[np.ndarray] = []
+        for burst in _in_bursts(chain([first], frames), BURST_BYTES // _bytes_of(first) + 1):
             heartbeat()
-            rows = scan.luma(frame)
-            if previous is not None:
-                scan.differences.append(mean_difference(previous, rows))
-            previous = rows
-            scan.stamps.append(math.nan if frame.pts is None else frame.pts)
-            if frame.key_frame:
-                scan.key_frames.append(number)
+            rows = np.array([*previous, *map(scan.luma, burst)])
+            scan.differences.extend(mean_differences(rows).tolist())
+            previous = [rows[-1]]
+            scan.key_frames.extend(number for number, frame in enumerate(burst, len(scan.stamps)) if frame.key_frame)
+            scan.stamps.extend(math.nan if frame.pts is None else frame.pts for frame in burst)
             if scan.kept is None:
-                scan.signatures.append(zlib.crc32(rows.data))
+                scan.signatures.extend(map(_signature, rows[-len(burst) :]))
                 continue
-            if frame.width != width:
-                width, frame_bytes = frame.width, _bytes_of(frame)
-            scan.kept.append(frame)
-            if (budget := budget - frame_bytes) < 0:
-                scan.signatures.extend(zlib.crc32(scan.luma(kept).data) for kept in scan.kept)
+            scan.kept += burst
+            if (budget := budget - len(burst) * _bytes_of(burst[-1])) < 0:
+                scan.signatures.extend(_signature(scan.luma(kept)) for kept in scan.kept)
                 scan.kept = None
         check_last_frame(stream, path, heartbeat)
         return scan
@@ -121,10 +117,14 @@ def frames_from_start(path: str, numbers: Sequence[int], heartbeat: Heartbeat) -
     raise BadVideoError("it gives fewer frames when decoded again; re-encode it")
 
 
-def _in_bursts(frames: Iterator[av.VideoFrame], count: int) -> Iterator[av.VideoFrame]:
+def _in_bursts(frames: Iterator[av.VideoFrame], count: int) -> Iterator[list[av.VideoFrame]]:
     """Decodes several before handing them on. Taking turns frame by frame, FFmpeg and NumPy evict each other's code."""
     while burst := list(islice(frames, count)):
-        yield from burst
+        yield burst
+
+
+def _signature(rows: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(rows).data)
 
 
 def _bytes_of(frame: av.VideoFrame) -> int:
@@ -148,7 +148,7 @@ def _by_seeking(path: str, scan: Scan, numbers: Sequence[int], heartbeat: Heartb
                     position, frame = next(frames, (-1, None))
                     if frame is None or frame.pts != scan.stamps[position]:
                         return
-                if frame is None or zlib.crc32(scan.luma(frame).data) != scan.signatures[number]:
+                if frame is None or _signature(scan.luma(frame)) != scan.signatures[number]:
                     return
                 yield number, frame
 

@@ -1,4 +1,7 @@
-"""A decoder process: answers pickled calls of `read_video` on a socket, until the socket closes."""
+"""A decoder process: answers pickled calls of `read_video` on a socket, until the socket closes.
+
+The pixels go back through a nameless file, which stays in the page cache and is several times faster than the socket.
+"""
 
 import pickle
 import socket
@@ -14,13 +17,13 @@ from framesift.schemas.errors import BadVideoError
 HEARTBEAT_SECONDS = 0.5
 
 
-def serve(connection: socket.socket) -> None:
+def serve(connection: socket.socket, tray: int) -> None:
     channel = connection.makefile("rwb")
     last_sent = 0.0
 
     def send(message: object) -> None:
         nonlocal last_sent
-        pickle.dump(message, channel, protocol=5)  # which writes arrays straight from their memory
+        pickle.dump(message, channel)
         channel.flush()
         last_sent = time.monotonic()
 
@@ -34,7 +37,11 @@ def serve(connection: socket.socket) -> None:
         path, where, needs, budget = pickle.load(channel)
         last_sent = time.monotonic()
         try:
-            send(read_video(path, where, needs, budget, heartbeat))
+            reading = read_video(path, where, needs, budget, heartbeat)
+            with open(tray, "wb", closefd=False) as file:
+                file.seek(0)
+                pickle.dump(reading, file, protocol=5)  # which writes arrays straight from their memory
+            send("done")
         except BadVideoError as error:
             send(error)
         except MemoryError:
@@ -47,7 +54,7 @@ def serve(connection: socket.socket) -> None:
 
 def main() -> None:
     with suppress(EOFError, ConnectionError):
-        serve(socket.socket(fileno=int(sys.argv[1])))
+        serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))
 
 
 if __name__ == "__main__":
