@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
-from itertools import cycle, islice
 from pathlib import Path
 
 import psutil
@@ -88,16 +87,9 @@ def seconds(call):
     return time.perf_counter() - start
 
 
-def clips_in(folder):
-    return sorted(path for path in folder.iterdir() if path.suffix in (".avi", ".mp4", ".gif", ".mkv", ".webm"))
-
-
-def linked(clips, count, folder):
-    """A folder of `count` links that go round the clips."""
-    folder.mkdir(parents=True)
-    for number, clip in enumerate(islice(cycle(clips), count)):
-        (folder / f"{number:07d}{clip.suffix}").symlink_to(clip.resolve())
-    return folder
+def has_int8_dot_products():
+    info = Path("/proc/cpuinfo")
+    return info.exists() and "vnni" in info.read_text()
 
 
 def hardware():

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.harness import FRAMESIFT, SEEDED, Row, clips_in, linked, run
+from benchmarks.harness import FRAMESIFT, SEEDED, Row, has_int8_dot_products, run
+from benchmarks.videos import clips_in, linked, made_from, speed_set
 from framesift.models.devices import has_fast_bfloat16, resolve_devices
 from framesift.models.features.network import fastest_precision, features, tuned_network
 from framesift.models.features.recipes import resolve_recipe
@@ -24,10 +25,6 @@ SMALL = """
 streams.appearance = { network = "resnet18", weights = "random", size = 64 }
 streams.motion = { network = "resnet18-differences", weights = "random", size = 32 }
 """
-
-
-def speed_set(data):
-    return [data / "videos/msvd" / name for name in (data / "videos/msvd-speed-set.txt").read_text().split()]
 
 
 def baseline(videos, out, *flags):
@@ -46,6 +43,12 @@ def interfaces(data, scratch):
     if HAS_GPU:
         bare = run(sys.executable, "-m", "benchmarks.bare_decode", videos).last_number
         yield Row("the same", command.rate, "videos/s", "bare decoding on all cores", bare, "0.8×")
+    else:
+        int8 = run(*FRAMESIFT, "extract", videos, scratch / "int8", *SEEDED, "--precision", "int8")
+        target = "1.6×" if has_int8_dot_products() else ""
+        yield Row(
+            "the same, `--precision int8`", int8.rate, "videos/s", "the default", command.rate, target, int8.peak_gb
+        )
     through = partial(run, sys.executable, "-m", "benchmarks.interfaces")
     bare = through("bare_functions", videos, "").last_number
     for name, case in (("python_call", "the Python call"), ("users_pipeline", "a user's Beam pipeline")):
@@ -59,6 +62,14 @@ def recipes(data, scratch):
     cases = {
         "`quick`, 14 other MSVD clips": (others, ["--recipe", "quick"]),
         "`quick`, 8 GIFs": (clips_in(data / "videos/tgif"), ["--recipe", "quick"]),
+        "`quick`, 6 clips of 1080p": (
+            [made_from(others[0], scratch / "1080.mp4", 1080, 10)] * 6,
+            ["--recipe", "quick"],
+        ),
+        "`quick`, 2 videos of 10 minutes": (
+            [made_from(others[0], scratch / "long.mp4", 240, 600)] * 2,
+            ["--recipe", "quick"],
+        ),
         "`tmcf`, 2 clips": (others[:2], ["--recipe", "tmcf", *SEEDED]),
         "`hcrn`, 2 clips": (others[:2], ["--recipe", "hcrn", *SEEDED]),
         "`timm:vit_small_patch16_224` and `torchvision:r3d_18`, 3 clips": (

@@ -11,8 +11,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks.harness import FRAMESIFT, Row, clips_in, run
+from benchmarks.harness import FRAMESIFT, Row, run
 from benchmarks.train_plain import ANSWERS, WORDS
+from benchmarks.videos import clips_in
 from framesift.models.devices import has_fast_bfloat16
 from framesift.models.features.recipes import resolve_recipe
 from framesift.schemas.questions import Question, write_questions

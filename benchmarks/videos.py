@@ -1,0 +1,47 @@
+"""The videos that the benchmarks run on."""
+
+from fractions import Fraction
+from itertools import cycle, islice
+
+import av
+
+RATE, PART_SECONDS = 25, 10
+
+
+def speed_set(data):
+    return [data / "videos/msvd" / name for name in (data / "videos/msvd-speed-set.txt").read_text().split()]
+
+
+def clips_in(folder):
+    return sorted(path for path in folder.iterdir() if path.suffix in (".avi", ".mp4", ".gif", ".mkv", ".webm"))
+
+
+def linked(clips, count, folder):
+    """A folder of `count` links that go round the clips."""
+    folder.mkdir(parents=True)
+    for number, clip in enumerate(islice(cycle(clips), count)):
+        (folder / f"{number:07d}{clip.suffix}").symlink_to(clip.resolve())
+    return folder
+
+
+def made_from(clip, path, height, duration):
+    """Real footage at another size, in H.264: ten seconds are encoded, and then repeated."""
+    part = path.with_suffix(".part.mp4")
+    with av.open(clip) as source, av.open(part, "w") as out:
+        stream = out.add_stream("libx264", RATE, options={"preset": "veryfast", "crf": "21"})
+        stream.width, stream.height = height * 16 // 9, height
+        for number, frame in enumerate(islice(cycle(list(source.decode(video=0))), RATE * PART_SECONDS)):
+            frame = frame.reformat(stream.width, height, interpolation="LANCZOS")
+            frame.pts, frame.time_base, frame.pict_type = number, Fraction(1, RATE), 0
+            out.mux(stream.encode(frame))
+        out.mux(stream.encode())
+    with av.open(path, "w") as out:
+        for start in range(0, duration, PART_SECONDS):
+            with av.open(part) as source:
+                stream = out.streams[0] if out.streams else out.add_stream_from_template(source.streams[0])
+                for packet in source.demux():
+                    if packet.size:
+                        shift = int(start / packet.time_base)
+                        packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
+                        out.mux(packet)
+    return path
