@@ -1,0 +1,141 @@
+"""The examples of the question-answering pages, run as they are written, but with tiny networks, models and data."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pytest
+import torch
+from typer.main import get_command
+
+from framesift.cli.main import app, main
+from framesift.models import register_backbone
+from framesift.models.features import recipes
+from framesift.models.qa import planning, settings
+from framesift.pipeline import extract
+from framesift.pipeline.scenes import random_scenes, write_video
+from framesift.schemas.questions import read_questions
+from tests.test_docs import DOCS, blocks
+
+SPLITS = ("train", "train", "val", "test")  # of the four videos
+CHOICES = {f"a{number}": text for number, text in enumerate(["sit", "run", "hop", "nod", "eat"], 1)}
+
+
+def small_settings(given, saved):
+    options = {**(given.get("options") or {}), "size": 8}
+    return settings.resolve_settings({**given, "epochs": 1, "word_vectors": "none", "options": options}, saved)
+
+
+@pytest.fixture(scope="module")
+def workplace(tmp_path_factory):
+    register_backbone("docs-pictures", torch.nn.Conv2d(3, 4, 8, 8), size=56)
+    register_backbone("docs-clips", torch.nn.Conv3d(3, 4, (2, 8, 8), 8), size=32, frames=2)
+    streams = {"appearance": {"network": "docs-pictures"}, "motion": {"network": "docs-clips"}}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(recipes.RECIPES, "mstr", {"streams": streams})
+        patch.setattr(planning, "resolve_settings", small_settings)
+        patch.chdir(tmp_path_factory.mktemp("docs"))
+        write_data()
+        yield
+
+
+def write_data():
+    for number, scene in enumerate(random_scenes(len(SPLITS))):
+        write_video(video := Path(f"YouTubeClips/video{number}.mp4"), scene.frames(4))
+        for folder in ("gifs", "TestVideo" if SPLITS[number] == "test" else "TrainValVideo"):
+            Path(folder).mkdir(exist_ok=True)
+            shutil.copy(video, folder)
+    shutil.copy(video, "new.mp4")
+    extract("YouTubeClips", "store.zarr")
+    shutil.copytree("store.zarr", "vgg.zarr")
+    Path("questions.csv").write_text("video,question,answer\n" + "".join(f"video{n},Who?,a{n}\n" for n in range(4)))
+
+    for folder in ("msvd-qa", "msrvtt-qa", "tgif-qa"):
+        Path(folder).mkdir()
+    Path("msvd-qa/youtube_mapping.txt").write_text("".join(f"video{n} vid{n}\n" for n in range(4)))
+    for split in set(SPLITS):
+        rows = [{"id": n, "video_id": n, "question": "who?", "answer": "man"} for n in range(4) if SPLITS[n] == split]
+        for folder in ("msvd-qa", "msrvtt-qa"):
+            Path(folder, f"{split}_qa.json").write_text(json.dumps(rows))
+    for task, columns in {"action": CHOICES, "transition": CHOICES, "frameqa": {"type": "1"}, "count": {}}.items():
+        for split, videos in (("Train", range(3)), ("Test", [3])):
+            rows = [["gif_name", "question", "answer", *columns]]
+            rows += [[f"video{n}", "what?", str(n), *columns.values()] for n in videos]
+            Path(f"tgif-qa/{split}_{task}_question.csv").write_text("\n".join(map("\t".join, rows)))
+
+
+def run_commands(page, monkeypatch):
+    """Bash expands the loops, braces and globs. The commands then run in this process, which has torch loaded."""
+    script = "framesift() { printf '%s\\0' framesift \"$@\"; echo; }\n" + "".join(blocks(page, "sh"))
+    for line in subprocess.run(["bash", "-euc", script], capture_output=True, check=True).stdout.splitlines():
+        command = os.fsdecode(line).split("\0")[:-1]
+        monkeypatch.setattr(sys, "argv", command + ["--seeds", "1"] * (command[1] == "compare"))
+        with pytest.raises(SystemExit, match="^0$"):
+            main()
+
+
+@pytest.fixture(autouse=True)
+def without_curves(monkeypatch):
+    monkeypatch.setattr("framesift.models.qa.trainer.draw_curves", lambda run: b"")
+
+
+def test_the_training_commands(workplace, monkeypatch):
+    run_commands("training.md", monkeypatch)
+    assert Path("answer.png").read_bytes().startswith(b"\x89PNG")
+    files = re.findall(r"`(\w+\.\w+)`", " ".join(row[0] for row in table("training.md", "File in the run")))
+    assert sorted(files) == sorted(path.name for path in Path("runs/first").glob("[!.]*"))
+
+
+def test_the_papers_data_sets_and_their_ablation_tables(workplace, monkeypatch, capsys):
+    run_commands("questions.md", monkeypatch)
+    assert capsys.readouterr().out.count("all (test)") == 6
+    run_commands("comparing.md", monkeypatch)
+    assert capsys.readouterr().out.count("| without video") == 5
+
+
+def test_python(workplace, capsys):
+    for page in ("training.md", "comparing.md", "questions.md"):
+        for code in blocks(page, "python"):
+            exec(code, {})
+    assert "torch.Size([4, 8, 4, 4, 4]) torch.Size([4, 8, 4])" in capsys.readouterr().out
+    assert read_questions("questions.parquet")[-1].question == "What barks?"
+
+
+def test_the_example_table(tmp_path):
+    (tmp_path / "questions.csv").write_text(blocks("questions.md", "csv")[0])
+    assert [question.answer for question in read_questions(tmp_path / "questions.csv")] == ["cat", "man"]
+
+
+def table(page, heading):
+    """The cells of each row of the table whose first column has this heading."""
+    found = re.search(rf"(?m)^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", (DOCS / page).read_text())
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in found[1].splitlines()]
+
+
+def test_every_flag_of_train_is_listed():
+    listed = re.findall(r"--[a-z-]+", " ".join(row[0] for row in table("training.md", "Flag")))
+    flags = [flag for each in get_command(app).commands["train"].params for flag in each.opts if flag.startswith("--")]
+    assert sorted(listed) == sorted(flags)
+
+
+@pytest.mark.parametrize(("paper", "last"), [("MSTR", 19), ("TMCF", 17)])
+def test_each_equation_has_one_row_whose_code_exists(paper, last):
+    numbers = []
+    for _, equations, code, _ in (row for row in table("models.md", "Paper") if row[0] == paper):
+        if span := re.fullmatch(r"(\d+) to (\d+)", equations):
+            numbers += range(int(span[1]), int(span[2]) + 1)
+        elif equations[0].isdigit():
+            numbers += map(int, equations.split(", "))
+        names = re.findall(r"`(.*?)`", code)
+        assert names
+        for name in names:
+            if name.endswith(".py"):
+                assert (DOCS.parent / ("" if "/" in name else "models/qa") / name).is_file()
+            else:
+                assert resolve_name(f"framesift.models.qa.{name}")
+    assert sorted(numbers) == list(range(1, last + 1))
