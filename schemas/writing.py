@@ -153,12 +153,9 @@ class StoreWriter:
 
     def _write_shard(self, shard: int, videos: Sequence[VideoFeatures]) -> None:
         rows = [video.arrays() | {"video_id": np.array(video.id, "T")} for video in videos]
-
-        def write(name: str) -> None:
-            data = self.layouts[name].encode(np.stack([row[name] for row in rows]))
-            self.folder.write(self.key(name, shard), data)
-
-        in_parallel(write, rows[0])
+        # Encoded in this thread: glibc would keep a shard's worth of freed memory for each thread that ever did it.
+        files = {name: self.layouts[name].encode(np.stack([row[name] for row in rows])) for name in rows[0]}
+        in_parallel(lambda name: self.folder.write(self.key(name, shard), files[name]), files)
 
     def key(self, name: str, shard: int) -> str:
         return f"{name}/{self.layouts[name].key(shard)}"
