@@ -31,6 +31,7 @@ setup(
         "jinja2>=3.1.6",
         "matplotlib>=3.9",
         "msgspec[yaml]>=0.19",
+        "numcodecs>=0.15",
         "numpy>=2.0",
         "pillow>=11",
         "pyarrow>=18",

@@ -29,8 +29,6 @@ class Int8Conv(FusedConv):
     The first call calibrates it. What the rounded weights lose on that input, on average, goes into the bias.
     """
 
-    weight: Tensor
-    bias: Tensor
     steps: Tensor
 
     def __init__(self, conv: Conv, relu: bool) -> None:
@@ -60,7 +58,7 @@ class OneDnnInt8Conv(Int8Conv):
         levels = torch.from_numpy(torch.add(HALF, x, alpha=1 / scale).numpy().astype(np.uint8))
         operands = (levels, scale, 0, self.weight, self.steps, self.zeros)
         settings = (self.bias, *geometry, 1.0, 0, torch.float32)
-        activation = ("relu" if self.relu else "none", [], "")
+        activation: tuple[str, list[float], str] = ("relu" if self.relu else "none", [], "")
         if x.ndim == 5:  # for which torch fuses nothing
             return self.finish(torch.ops.onednn.qconv_pointwise(*operands, *settings, "none", [], ""), shortcut)
         if shortcut is None:
