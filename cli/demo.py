@@ -53,7 +53,7 @@ def demo(
     sampling = pipeline.sample_video(video, run.recipe.sampler)
     plot_sampling(sampling, folder / "sampling.png")
     plot_answer(answers[0], sampling.pictures, folder / "answer.png")
-    write_report(store, folder / "report.html", run_dir, table, videos=4)
+    write_report(store, folder / "report.html", run_dir, videos=4)
     print(f"\nOpen {folder / 'report.html'} for the store and the run on one page.")
     print(f"Pictures: {folder / 'answer.png'}, {folder / 'sampling.png'} and {run_dir / CURVES}")
     print(f"\nAbout {video}, which is not in the store:")

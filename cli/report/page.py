@@ -42,10 +42,12 @@ def write_report(
 
         run = open_run(run_dir)
         run.check_store(store)
-        if questions is None:
-            messages.print("A run doesn't keep its questions. Add --questions FILE for scores by type, and answers.")
+        if not run.history:
+            messages.print("The run has finished no epoch yet, so the page has no scores.")
+        elif asked := questions or run.read_questions():
+            review = reviewing.review(run, store, asked, split=split, device=device)
         else:
-            review = reviewing.review(run, store, questions, split=split, device=device)
+            messages.print("The run has no copy of its questions. Add --questions FILE for scores and answers.")
 
     is_imported = all(stream.network == IMPORTED for stream in store.recipe.streams.values())
     sample = [] if is_imported else seeded_sample(store, videos)

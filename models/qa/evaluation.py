@@ -86,7 +86,7 @@ def evaluate(
     """Scores the run's best checkpoint. `split` is train, val, test or all."""
     run, store, where = open_run(run), as_store(store), resolve_devices(device)[0]
     run.check_store(store)
-    asked = _rows_of_split(run, store, as_rows(questions), split)
+    asked = rows_of_split(run, store, as_rows(questions), split)
     rows = in_store(asked, store, skip_missing)
     model, task = run.best_model(where), run.task
     examples = encode(rows, run.vocabulary, task)
@@ -132,7 +132,7 @@ def check_predictions_file(file: Location) -> None:
         raise FramesiftError(f"{redact(os.fspath(file))} exists, and holds no predictions. Choose another name.")
 
 
-def _rows_of_split(run: Run, store: Store, questions: Sequence[Question], split: str) -> list[Question]:
+def rows_of_split(run: Run, store: Store, questions: Sequence[Question], split: str) -> list[Question]:
     """Rows with no split follow the run's own. One about a video that the run never met is a test row."""
     if split.lower() not in (*SPLIT_NAMES, "all"):
         raise UsageError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}, all.")

@@ -34,6 +34,7 @@ class Plan:
     found: Manifest | None  # what the folder held when the plan was made
     training: list[Question]
     validation: list[Question]
+    test: list[Question]
     word_vectors: Mapping[str, np.ndarray]  # empty when they are learned, or already in a checkpoint
 
     def check_still_holds(self) -> None:
@@ -115,7 +116,8 @@ def plan_run(folder: Folder, found: Manifest | None, data: Data, settings: Setti
         words=list(data.vocabulary.known),
         splits=data.splits,
     )
-    return Plan(Run(folder, replace(manifest, settings=settings)), found, data.training, data.validation, vectors)
+    run = Run(folder, replace(manifest, settings=settings))
+    return Plan(run, found, data.training, data.validation, data.test, vectors)
 
 
 def _has_epochs(folder: Folder) -> bool:

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 from framesift.models.qa.answering import Answer, answer
-from framesift.models.qa.evaluation import Report, evaluate
-from framesift.models.qa.matching import with_store_ids
+from framesift.models.qa.evaluation import Report, evaluate, rows_of_split
 from framesift.models.qa.run import Run
 from framesift.schemas import Store
 from framesift.schemas.questions import Question, Questions
-from framesift.schemas.questions.selection import assign_splits, select_task
 from framesift.schemas.questions.table import as_rows
 from framesift.schemas.surveying import seeded_sample
 
@@ -37,14 +35,11 @@ def review(
     run: Run, store: Store, questions: Questions, *, split: str = "test", cases: int = 4, device: str = "auto"
 ) -> Review:
     """`split` is train, val, test or all. Questions about videos that the store lacks are skipped, and counted."""
-    _, rows = select_task(as_rows(questions), run.settings.task)
-    rows = assign_splits(with_store_ids(rows, store), run.manifest.splits, otherwise="test")
-    asked = [row for row in rows if split in ("all", row.split)]
+    asked = rows_of_split(run, store, as_rows(questions), split)
     videos = sorted(video for video in {row.video for row in asked} if video in store)
     left_out = set(videos) - set(seeded_sample(videos, MOST_VIDEOS))
     asked = [row for row in asked if row.video not in left_out]
-    # Given the whole table, `evaluate` can say which splits it has instead.
-    report = evaluate(run, store, asked or rows, split=split, skip_missing=True, device=device)
+    report = evaluate(run, store, asked, split=split, skip_missing=True, device=device)
     marked = list(zip((row for row in asked if row.video in store), report.predictions, strict=True))
 
     def some(correct: bool) -> list[Case]:

@@ -21,11 +21,12 @@ from framesift.models.qa.settings import Settings, model_class
 from framesift.models.qa.tasks import Task
 from framesift.models.qa.vocabulary import Vocabulary
 from framesift.schemas import FramesiftError, Recipe, Store
-from framesift.schemas.questions import Split
+from framesift.schemas.questions import Question, Split, read_questions, write_questions
 from framesift.schemas.storage import TEMPORARY_PREFIX, Folder, Location
 
 FORMAT_VERSION = 1
 MANIFEST, BEST, LAST, HISTORY, CURVES = "run.json", "best.pt", "last.pt", "history.csv", "curves.png"
+QUESTIONS = "run_questions.parquet"
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -163,6 +164,13 @@ class Run:
 
     def write_manifest(self) -> None:
         self.folder.write(MANIFEST, msgspec.json.format(msgspec.json.encode(self.manifest), indent=1))
+
+    def write_questions(self, rows: Sequence[Question]) -> None:
+        write_questions(rows, f"{self.folder.url}/{QUESTIONS}")
+
+    def read_questions(self) -> list[Question] | None:
+        """The rows of all its splits, unless their file is missing."""
+        return read_questions(f"{self.folder.url}/{QUESTIONS}") if QUESTIONS in self.folder.names() else None
 
     def write_history(self, history: Sequence[Epoch]) -> None:
         rows = [Epoch.__struct_fields__, *map(msgspec.structs.astuple, history)]

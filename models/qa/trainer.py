@@ -102,6 +102,7 @@ class Trainer:
 
     def fit(self, features: FeatureSource, on_progress: Callable[[Progress], None]) -> None:
         self.run.write_manifest()
+        self.run.write_questions([*self.plan.training, *self.plan.validation, *self.plan.test])
         if not self.history:
             videos = self._seed(epoch=0).permutation(sorted({example.video for example in self.training}))
             self.model.adapt(features.take(videos[: max(1, SHOWN_BYTES // features.video_bytes)].tolist()))

@@ -231,7 +231,7 @@ def test_each_task_model_and_shape_of_stream(report, tmp_path, task, settings, s
     store, table = make_store(tmp_path / "store", shapes=shapes, samples=samples), tmp_path / "questions.parquet"
     write_questions(make_questions(task), table)
     run = train(store, table, tmp_path / "run", epochs=2, **settings)
-    page = report(store, "--run", tmp_path / "run", "--questions", table)
+    page = report(store, "--run", tmp_path / "run")
     scored, style = evaluate(run, store, table), "{:.2f}" if task == "count" else "{:.1%}"
     expected = [("all", scored.questions, scored.figure, scored.prior)]
     expected += [(t, n, scored.by_type[t], scored.prior_by_type[t]) for t, n in scored.questions_by_type.items()]
@@ -251,6 +251,7 @@ def test_what_a_score_is_of_is_said(report, tmp_path, monkeypatch):
     store, table = make_store(tmp_path / "store"), tmp_path / "questions.parquet"
     write_questions([*make_questions(), Question("ghost", "Who?", "me", split="train")], table)
     train(store, table, run := tmp_path / "run", epochs=1, skip_missing=True, **SMALL)
+    (run / "run_questions.parquet").unlink()  # as in the first release
     alone = report(store, "--run", run)
     assert "--questions" in alone["training"].text and alone["training"].all("svg") and not alone.all(id="scores")
 
