@@ -13,7 +13,7 @@ PACKAGES = [
 
 setup(
     name="framesift",
-    version="0.1.0",
+    version="0.2.0",
     description="Turn a video collection into a feature store, and train video question answering on it",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -31,7 +31,7 @@ setup(
         "jinja2>=3.1.6",
         "matplotlib>=3.9",
         "msgspec[yaml]>=0.19",
-        "numcodecs>=0.15",
+        "numcodecs[google-crc32c]>=0.16.5",
         "numpy>=2.0",
         "pillow>=11",
         "pyarrow>=18",

@@ -84,6 +84,20 @@ def without_curves(monkeypatch):
     monkeypatch.setattr("framesift.models.qa.trainer.draw_curves", lambda run: b"")
 
 
+def test_the_readme_and_the_report_page(workplace, monkeypatch, tmp_path, capsys):
+    monkeypatch.setitem(recipes.RECIPES, "quick", recipes.RECIPES["mstr"])
+    shutil.copytree("YouTubeClips", tmp_path / "videos")
+    for name in ("new.mp4", "questions.csv"):
+        shutil.copy(name, tmp_path)
+    shutil.copy("new.mp4", tmp_path / "videos/v00.mp4")
+    monkeypatch.chdir(tmp_path)
+    for page in ("../README.md", "report.md"):
+        run_commands(page, monkeypatch)
+    assert "Scores on the test questions" in " ".join(Path("report.html").read_text().split())
+    exec(blocks("../README.md", "python")[0], {})
+    assert capsys.readouterr().out.endswith("(8, 4, 4, 4) (8, 4)\n")
+
+
 def test_the_training_commands(workplace, monkeypatch):
     run_commands("training.md", monkeypatch)
     assert Path("answer.png").read_bytes().startswith(b"\x89PNG")
