@@ -1,16 +1,16 @@
 """From a recipe's name or file, and the user's changes, to a full recipe."""
 
-from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Any, TypedDict
 
 import msgspec
 
 from framesift.models.features.backbone import Backbone
 from framesift.models.features.catalogue import BUILT_IN, INT8, find_backbone, look_up
+from framesift.models.features.drafts import RecipeDraft, StreamDraft, as_draft, is_recipe_file, read_draft
 from framesift.models.features.weights import fetch_weights
 from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.recipe import RANDOM_WEIGHTS, Framing, Recipe, Sampler, Stream
-from framesift.schemas.storage import Location, absolute, locate, redact
+from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe, Stream
+from framesift.schemas.storage import Location, absolute, redact
 
 DEFAULT_RECIPE = "mstr"
 DEFAULT_GRID = 4
@@ -26,8 +26,6 @@ RECIPES: dict[str, dict[str, Any]] = {
         "streams": {"appearance": {"network": "resnet101-hcrn"}, "motion": {"network": "resnext101-hcrn"}},
     },
 }
-FILE_FORMATS = {".json": msgspec.json, ".toml": msgspec.toml, ".yaml": msgspec.yaml, ".yml": msgspec.yaml}
-MAX_FILE_BYTES = 2**20
 RESERVED_NAMES = set("frame_index timestamp video_id valid log claims id streams arrays video sample".split())
 
 
@@ -44,25 +42,6 @@ class RecipeChanges(TypedDict, total=False):
     precision: str | None  # of which only int8 is part of the recipe
 
 
-class StreamDraft(msgspec.Struct, forbid_unknown_fields=True):
-    """A stream as users write it. The last four fields let a store's recipe be read back; the network decides them."""
-
-    network: str
-    weights: str | None = None
-    checksum: str | None = None
-    grid: Literal[1, 2, 4, 7] | None = None
-    size: Annotated[int, msgspec.Meta(ge=32, le=1024)] | None = None
-    offsets: tuple[int, ...] | None = None
-    shape: tuple[int, ...] | None = None
-    dims: tuple[str, ...] | None = None
-    framing: Framing | None = None
-
-
-class RecipeDraft(msgspec.Struct, forbid_unknown_fields=True):
-    streams: dict[Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9_]{0,63}\Z")], StreamDraft]
-    sampler: Sampler = Sampler()
-
-
 def resolve_recipe(
     base: Recipe | Location | None, changes: RecipeChanges, known: Recipe | None = None, offline: bool = False
 ) -> Recipe:
@@ -75,8 +54,8 @@ def resolve_recipe(
     settings = msgspec.to_builtins(_draft(base or known or DEFAULT_RECIPE))
     _apply({key: value for key, value in changes.items() if value is not None}, settings)
     try:
-        draft = msgspec.convert(settings, RecipeDraft)
-    except msgspec.ValidationError as error:
+        draft = as_draft(settings)
+    except ValueError as error:
         raise UsageError(f"Bad recipe setting: {error}") from error
     if not draft.streams:
         raise UsageError("A recipe needs at least one network, but all are none.")
@@ -99,19 +78,12 @@ def _draft(base: Recipe | Location) -> RecipeDraft:
         return msgspec.convert(base, RecipeDraft, from_attributes=True)
     if str(base) in RECIPES:
         return msgspec.convert(RECIPES[str(base)], RecipeDraft)
-    filesystem, path = locate(base)
-    file_format = FILE_FORMATS.get(PurePosixPath(path).suffix.lower())
-    if not file_format or not filesystem.isfile(path):
+    if not is_recipe_file(base):
         raise UsageError(
             f"Unknown recipe {redact(str(base))!r}. Use {', '.join(RECIPES)}, "
             "or the path of a .toml, .yaml or .json file."
         )
-    try:
-        if filesystem.size(path) > MAX_FILE_BYTES:
-            raise ValueError("it is larger than 1 MB")
-        return file_format.decode(filesystem.read_text(path, encoding="utf-8-sig"), type=RecipeDraft, strict=False)
-    except (ValueError, msgspec.DecodeError) as error:
-        raise FramesiftError(f"Can't read the recipe {redact(str(base))}: {error}") from error
+    return read_draft(base)
 
 
 def _apply(changes: dict[str, Any], settings: dict[str, Any]) -> None:
