@@ -24,6 +24,8 @@ VIDEO_SUFFIXES = frozenset(
 )
 # Skipped even when named, since a shell's `videos/*` names them.
 COMPANION_SUFFIXES = frozenset("srt vtt ass ssa sub idx nfo md json xml jpg jpeg png pdf".split())
+ARCHIVE_SUFFIXES = frozenset("zip tar gz tgz bz2 xz 7z rar".split())
+ARCHIVE_PROTOCOLS = ("zip://", "tar://", "libarchive://")
 GLOB_CHARACTERS = re.compile(r"[*?[]")
 
 
@@ -42,9 +44,11 @@ def find_videos(inputs: Iterable[Location], root: Location | None = None) -> Col
         search.add(url)
     if not search.found:
         skipped = f" ({describe_skipped(search.collection.skipped)})" if search.collection.skipped else ""
+        has_archive = any(kind.lstrip(".") in ARCHIVE_SUFFIXES for kind in search.collection.skipped)
         raise FramesiftError(
             f"Found no videos in {', '.join(map(storable, urls[:5])) or 'the empty list'}{skipped}. "
-            "A video with an unusual extension is taken when it is named itself, or in a list."
+            + ("Unpack archives first. " if has_archive else "")
+            + "A video with an unusual extension is taken when it is named itself, or in a list."
         )
     return search.with_ids()
 
@@ -65,6 +69,8 @@ class Search:
     def add(self, url: str) -> None:
         if url.startswith("http") and redact(url).endswith("/"):
             raise FramesiftError(f"{redact(url)} is a folder on a web server. Put its videos' URLs in a list instead.")
+        if url.startswith(ARCHIVE_PROTOCOLS):
+            raise FramesiftError(f"{storable(url)} is in an archive. Unpack it, and name the folder.")
         kind = _kind_of(url)
         if kind == "folder":
             self.anchors.add(url.rstrip("/"))
@@ -72,7 +78,7 @@ class Search:
             self._add_folder(url)
         elif kind == "file" and is_path_list(url):
             self._add_list(url)
-        elif kind == "file" and _suffix(url) in COMPANION_SUFFIXES:
+        elif kind == "file" and _suffix(url) in COMPANION_SUFFIXES | ARCHIVE_SUFFIXES:
             self.collection.skipped[f".{_suffix(url)}"] += 1
         elif kind == "file":
             self.anchors.add(_parent(url))

@@ -91,3 +91,10 @@ def test_a_bad_table_is_refused_with_the_cause(top, text, message):
     (top / "list.csv").write_text(text)
     with pytest.raises(FramesiftError, match=message):
         ids("top/list.csv")
+
+
+@pytest.mark.parametrize("form", ["{}", "zip://clips::{}"])
+def test_an_archive_must_be_unpacked(tmp_path, form):
+    (tmp_path / "clips.zip").touch()
+    with pytest.raises(FramesiftError, match="Unpack"):
+        find_videos([form.format(tmp_path / "clips.zip")])
