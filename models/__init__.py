@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from framesift.models.qa.run import Run, open_run
     from framesift.models.qa.trainer import train
 
-__getattr__, __all__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_exports(
     __name__,
     {
         "features.catalogue": ["register_backbone"],

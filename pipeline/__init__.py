@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from framesift.pipeline.previewing import Sampling, sample_video
     from framesift.pipeline.transforms import ExtractFeatures, ExtractToStore
 
-__getattr__, __all__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_exports(
     __name__,
     {
         "asking": ["ask"],

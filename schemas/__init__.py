@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from framesift.schemas.store import Store, open_store
     from framesift.schemas.verifying import verify
 
-__getattr__, __all__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_exports(
     __name__,
     {
         "errors": ["BadVideoError", "DamagedStoreError", "FramesiftError", "UnknownVideoError", "UsageError"],
