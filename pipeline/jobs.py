@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from framesift.models.features.recipes import RecipeChanges, resolve_recipe
+from framesift.models.features.recipes import RecipeChanges, check_changes, resolve_recipe
 from framesift.pipeline.extractor import Settings
 from framesift.pipeline.listing import Collection, find_videos
 from framesift.pipeline.planning import Plan, make_plan, register
@@ -31,6 +31,7 @@ class Request:
     replace: bool = False
 
     def __post_init__(self) -> None:
+        check_changes(self.changes)
         if self.shard_size is not None and not 1 <= self.shard_size <= MAX_SHARD_SIZE:
             raise UsageError(f"--shard-size must be from 1 to {MAX_SHARD_SIZE}.")
         if self.earlier and f"{self.store.url}/".startswith(f"{self.earlier.url}/"):

@@ -52,9 +52,14 @@ def register_backbone(
     (batch, 3, frames, size, size). It returns (batch, channel, ...). A map of (batch, channel, y, x) is
     pooled to the recipe's grid; anything else is averaged to a vector.
     """
-    if name.removesuffix(INT8) in (*BUILT_IN, IMPORTED, "none") or ":" in name:
+    if without_int8(name) in (*BUILT_IN, IMPORTED, "none") or ":" in name:
         raise UsageError(f"The name {name!r} is taken, or has a colon in it. Choose another for your backbone.")
     _known[name] = name, adapters.from_module(module, size, frames, mean, std)
+
+
+def without_int8(name: str) -> str:
+    plain = name.removesuffix(INT8)
+    return plain if plain in BUILT_IN else name  # a user's own name may end like that too
 
 
 def find_backbone(name: str) -> Backbone:

@@ -64,9 +64,8 @@ class Network:
         fused = fuse(body, fuser) if find_backbone(stream.network).may_fuse else None
         self.is_fused = fused is not None
         self.body = copy.deepcopy(body).to(device) if fused is None else fused.to(device, self.dtype)
-        if precision == "int8":  # calibrates it, on another picture than the one that it is checked on
-            with torch.inference_mode(), exact_float32():
-                self.forward(probe(len(stream.offsets), stream.size).flip(1, 2)[None].to(device))
+        if precision == "int8":
+            self._calibrate()
 
     @torch.inference_mode()
     def __call__(self, samples: Sequence[np.ndarray]) -> np.ndarray:
@@ -76,6 +75,18 @@ class Network:
 
     def forward(self, pixels: Tensor) -> Tensor:
         return features(self.stream, self._run_body, pixels).half()
+
+    @torch.inference_mode()
+    def _calibrate(self) -> None:
+        """On one thread: more would change the last bits of the biases, and rounding to int8 amplifies those."""
+        sample = probe(len(self.stream.offsets), self.stream.size).flip(1, 2)  # not the one that it is checked on
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with exact_float32():
+                self.forward(sample[None].to(self.device))
+        finally:
+            torch.set_num_threads(threads)
 
     def _run_body(self, x: Tensor) -> Tensor:
         if self.is_fused:

@@ -82,6 +82,28 @@ def test_int8_is_part_of_a_stores_recipe(tiny, tmp_path):
     assert 1e-3 < relative_error(store["0"].appearance, exact["0"].appearance) < 0.1
 
 
+def test_the_callers_threads_change_nothing(tiny):
+    stream, threads, found = (
+        resolve_recipe(tiny, {"precision": "int8"}).streams["appearance"],
+        torch.get_num_threads(),
+        [],
+    )
+    body = load_body("appearance", stream)
+    for count in (2, 1):
+        torch.set_num_threads(count)
+        network = tuned_network(stream, body, CPU, "float32")
+        assert torch.get_num_threads() == count
+        found.append(torch.cat([conv.bias for conv in network.body.modules() if isinstance(conv, Int8Conv)]))
+    torch.set_num_threads(threads)
+    assert torch.equal(*found)
+
+
+def test_a_new_network_joins_an_int8_recipe():
+    base = resolve_recipe("quick", {"precision": "int8"}, offline=True)
+    changed = resolve_recipe(base, {"appearance": "resnet18"}, offline=True)
+    assert changed.streams["appearance"].network == "resnet18-int8"
+
+
 def test_int8_is_refused_for_a_network_that_is_not_built_in():
-    with pytest.raises(UsageError, match="int8 is only for.*timm:resnet10t"):
+    with pytest.raises(UsageError, match="int8 is only for.*fp32 for timm:resnet10t"):
         resolve_recipe("quick", {"appearance": "timm:resnet10t", "precision": "int8"}, offline=True)
