@@ -4,6 +4,8 @@ Ready-made process pools lose every task in flight when one worker dies, and can
 These are fresh interpreters: they neither fork after CUDA nor import the user's `__main__`.
 """
 
+import fcntl
+import io
 import os
 import pickle
 import signal
@@ -18,6 +20,7 @@ from contextlib import contextmanager, suppress
 from queue import LifoQueue
 
 from framesift.pipeline.decoding.reading import Need, Points, Reading
+from framesift.pipeline.decoding.worker import no_temporary_file
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.recipe import Sampler
 
@@ -79,7 +82,12 @@ class Decoder:
                 self.channel.close()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        self.tray = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            with tempfile.TemporaryFile() as file:
+                # Above the standard streams, one of which may have been closed.
+                self.tray = io.FileIO(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3))
+        except OSError as error:
+            raise no_temporary_file(error) from None
         ours, theirs = socket.socketpair()
         shared = [theirs.fileno(), self.tray.fileno()]
         with ours:

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import av
 
-from framesift.pipeline.decoding.reading import read_video
-from framesift.schemas.errors import BadVideoError
+from framesift.pipeline.decoding.reading import Reading, read_video
+from framesift.schemas.errors import BadVideoError, FramesiftError
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -38,11 +38,9 @@ def serve(connection: socket.socket, tray: int) -> None:
         last_sent = time.monotonic()
         try:
             reading = read_video(path, where, needs, budget, heartbeat)
-            with open(tray, "wb", closefd=False) as file:
-                file.seek(0)
-                pickle.dump(reading, file, protocol=5)  # which writes arrays straight from their memory
+            _hand_over(reading, tray)
             send("done")
-        except BadVideoError as error:
+        except FramesiftError as error:
             send(error)
         except MemoryError:
             send(MemoryError("the decoder ran out of memory"))
@@ -50,6 +48,19 @@ def serve(connection: socket.socket, tray: int) -> None:
             send(BadVideoError(f"FFmpeg can't convert its pictures ({error.strerror}); re-encode it"))
         except OSError as error:
             send(OSError(error.errno, error.strerror))
+
+
+def _hand_over(reading: Reading, tray: int) -> None:
+    try:
+        with open(tray, "wb", closefd=False) as file:
+            file.seek(0)
+            pickle.dump(reading, file, protocol=5)  # which writes arrays straight from their memory
+    except OSError as error:
+        raise no_temporary_file(error) from None
+
+
+def no_temporary_file(error: OSError) -> FramesiftError:
+    return FramesiftError(f"Can't write to the temporary folder ({error.strerror}). Make room there, or set TMPDIR.")
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ import torch
 
 from framesift.models.features.recipes import resolve_recipe
 from framesift.models.features.weights import load_body
-from framesift.pipeline import extract, extract_video, extractor, sources, tasks
+from framesift.pipeline import extract, extract_video, extractor, sample_video, sources, tasks
 from framesift.pipeline.decoding import pool
 from framesift.schemas import FramesiftError, open_store, storage, verify
 from tests import faults
@@ -254,3 +254,9 @@ def test_the_papers_recipe_runs_on_seeded_weights(tmp_path):
     video = open_store(tmp_path / "store")["v00"]
     assert (video.appearance.shape, video.motion.shape) == ((2, 4, 4, 2048), (2, 2048))
     assert np.ptp(video.appearance) > 0 and np.ptp(video.motion) > 0
+
+
+def test_a_temporary_folder_that_cannot_be_written_is_named(videos, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    with pytest.raises(FramesiftError, match="temporary folder.*TMPDIR"):
+        sample_video(videos / "v00.mp4")
