@@ -21,12 +21,12 @@ from framesift.models.qa.settings import Settings, model_class
 from framesift.models.qa.tasks import Task
 from framesift.models.qa.vocabulary import Vocabulary
 from framesift.schemas import FramesiftError, Recipe, Store
-from framesift.schemas.questions import Question, Split, read_questions, write_questions
+from framesift.schemas.questions import Question, Split
 from framesift.schemas.storage import TEMPORARY_PREFIX, Folder, Location
 
 FORMAT_VERSION = 1
 MANIFEST, BEST, LAST, HISTORY, CURVES = "run.json", "best.pt", "last.pt", "history.csv", "curves.png"
-QUESTIONS = "run_questions.parquet"
+QUESTIONS = "run_questions.jsonl"
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -166,11 +166,16 @@ class Run:
         self.folder.write(MANIFEST, msgspec.json.format(msgspec.json.encode(self.manifest), indent=1))
 
     def write_questions(self, rows: Sequence[Question]) -> None:
-        write_questions(rows, f"{self.folder.url}/{QUESTIONS}")
+        lines = (json.dumps(msgspec.structs.asdict(row), default=str) + "\n" for row in rows)
+        self.folder.write(QUESTIONS, "".join(lines).encode())
 
-    def read_questions(self) -> list[Question] | None:
-        """The rows of all its splits, unless their file is missing."""
-        return read_questions(f"{self.folder.url}/{QUESTIONS}") if QUESTIONS in self.folder.names() else None
+    def read_questions(self) -> list[Question]:
+        """The rows of all its splits; none if their file is missing."""
+        try:
+            rows = map(json.loads, (self.folder.read_if_present(QUESTIONS) or b"").splitlines())
+            return [Question(**row | {"choices": tuple(row["choices"])}) for row in rows]
+        except (ValueError, TypeError, KeyError) as error:
+            raise FramesiftError(f"{self.folder}/{QUESTIONS} is damaged. Name the table with --questions.") from error
 
     def write_history(self, history: Sequence[Epoch]) -> None:
         rows = [Epoch.__struct_fields__, *map(msgspec.structs.astuple, history)]

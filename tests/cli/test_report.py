@@ -251,7 +251,7 @@ def test_what_a_score_is_of_is_said(report, tmp_path, monkeypatch):
     store, table = make_store(tmp_path / "store"), tmp_path / "questions.parquet"
     write_questions([*make_questions(), Question("ghost", "Who?", "me", split="train")], table)
     train(store, table, run := tmp_path / "run", epochs=1, skip_missing=True, **SMALL)
-    (run / "run_questions.parquet").unlink()  # as in the first release
+    (run / "run_questions.jsonl").unlink()  # as in the first release
     alone = report(store, "--run", run)
     assert "--questions" in alone["training"].text and alone["training"].all("svg") and not alone.all(id="scores")
 
