@@ -87,11 +87,6 @@ def seconds(call):
     return time.perf_counter() - start
 
 
-def has_int8_dot_products():
-    info = Path("/proc/cpuinfo")
-    return info.exists() and "vnni" in info.read_text()
-
-
 def hardware():
     import torch
 

@@ -1,13 +1,12 @@
 """What the models learn from `quick` features, with the papers' settings.
 
-    python -m benchmarks.qa_accuracy {scenes,tmcf,event,fight,msvd,int8} [--work DIR]
+    python -m benchmarks.qa_accuracy {scenes,tmcf,event,fight,msvd} [--work DIR]
 
 scenes  generated videos: each task, and again with the features shuffled among the videos
 tmcf    the same with TMCF; the other cases use MSTR
 event   generated videos with one brief event: saliency against uniform sampling
 fight   five folds of the surveillance clips in $FRAMESIFT_DATA/videos/fight
 msvd    five folds of the MSVD clips in $FRAMESIFT_DATA/videos/msvd, with their MSVD-QA questions
-int8    scenes and fight again, on float32 and on int8 features, with both models and several seeds
 
 Stores and runs stay in the work folder, so an interrupted benchmark goes on where it stopped.
 """
@@ -16,10 +15,8 @@ import argparse
 import csv
 import os
 import random
-from functools import partial
-from itertools import product
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 
 from msgspec.structs import replace
 
@@ -30,7 +27,7 @@ from framesift.pipeline.scenes import random_scenes, write_collection, write_vid
 from framesift.schemas import open_store
 from framesift.schemas.questions import TASKS, read_questions
 
-FOLDS, SEEDS = 5, 3
+FOLDS = 5
 GENERATED_SAMPLES = 4  # half the paper's, which halves the time
 EVENT_VIDEO_FRAMES, EVENT_FRAMES = 160, 8
 
@@ -63,10 +60,6 @@ def cross_validate(store, questions, folds, work, **settings):
         splits = {fold: "test", (fold + 1) % FOLDS: "val"}
         rows = [replace(question, split=splits.get(folds[question.video], "train")) for question in questions]
         reports.append(score(store, rows, work / f"fold-{fold}", **settings))
-    return reports
-
-
-def print_folds(reports):
     sizes = [report.questions for report in reports]
     figures = [[report.figure for report in reports], [report.prior for report in reports]]
     rows = [[fold, *row] for fold, row in enumerate(zip(sizes, *figures, strict=True))]
@@ -111,36 +104,11 @@ def event(work):
 
 
 def fight(work):
-    print_folds(fight_reports(work, work))
-
-
-def fight_reports(work, runs, store="store", precision="auto", **settings):
     folder = Path(os.environ["FRAMESIFT_DATA"], "videos", "fight")
-    extract(folder, work / store, recipe="quick", precision=precision)
+    extract(folder, work / "store", recipe="quick")
     with (folder / "questions.csv").open() as file:
         folds = {row["video"]: int(row["fold"]) % FOLDS for row in csv.DictReader(file)}
-    return cross_validate(work / store, read_questions(folder / "questions.csv"), folds, runs, **settings)
-
-
-def scenes_reports(work, runs, store, precision, **settings):
-    questions = with_splits(write_collection(work / "videos", 192), test=48, val=16)
-    extract(work / "videos", work / store, recipe="quick", samples=GENERATED_SAMPLES, precision=precision)
-    return [score(work / store, questions, runs, task="open", **settings)]
-
-
-def int8(work):
-    """The models are narrow, so that several seeds fit in a quarter of an hour."""
-    rows = []
-    for (data, reports_of), model in product(
-        {"scenes": scenes_reports, "fight": fight_reports}.items(), ("mstr", "tmcf")
-    ):
-        reports_of, figures = partial(reports_of, work.with_name(data), model=model, options={"size": 128}), {}
-        for precision, seed in product(("fp32", "int8"), range(SEEDS)):
-            reports = reports_of(work / f"{data}-{model}-{precision}-{seed}", precision, precision, seed=seed)
-            figure = fmean([report.figure for report in reports], [report.questions for report in reports])
-            figures.setdefault(precision, []).append(figure)
-        rows.append([data, model, *(f"{fmean(some):.1%} ± {stdev(some):.1%}" for some in figures.values())])
-    print_table(["data", "model", "float32", "int8"], rows)
+    cross_validate(work / "store", read_questions(folder / "questions.csv"), folds, work)
 
 
 def msvd(work):
@@ -152,11 +120,11 @@ def msvd(work):
     sources = sorted({question.video[:11] for question in questions})
     folds = {question.video: sources.index(question.video[:11]) % FOLDS for question in questions}
     glove = data / "embeddings" / "glove.6B.300d.subset.txt"
-    print_folds(cross_validate(store, questions, folds, work, word_vectors=glove, patience=3))
+    cross_validate(store, questions, folds, work, word_vectors=glove, patience=3)
 
 
 def main():
-    cases = {case.__name__: case for case in (scenes, tmcf, event, fight, msvd, int8)}
+    cases = {case.__name__: case for case in (scenes, tmcf, event, fight, msvd)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--work", type=Path, default=Path("build", "qa_accuracy"))

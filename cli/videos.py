@@ -17,7 +17,6 @@ app = typer.Typer()
 
 SOME_REJECTED = 3
 REJECTS_SHOWN = 20
-PRECISION_HELP = "auto takes 16 bits where they are faster. int8 is faster still on a CPU, and coarser."
 WEIGHTS_HELP = "A path, a URL, or `random` for seeded weights."
 
 Samples = Annotated[int | None, Option(min=1, max=256, help="Sample points for each video.  [default: 8]")]
@@ -39,7 +38,7 @@ def extract(
     motion: Annotated[str | None, Option(help="The same, or torchvision:NAME.")] = None,
     appearance_weights: Annotated[str | None, Option(help=WEIGHTS_HELP)] = None,
     motion_weights: Annotated[str | None, Option(help=WEIGHTS_HELP)] = None,
-    precision: Annotated[Literal["auto", "fp32", "int8"], Option(help=PRECISION_HELP)] = "auto",
+    precision: Annotated[Literal["auto", "fp32"], Option(help="auto takes 16 bits where they are faster.")] = "auto",
     device: Annotated[str, Option(help="auto, cpu, cuda (every GPU) or cuda:N.")] = "auto",
     gpu: Annotated[str | None, Option(help="With Dataflow, the workers' GPU: l4, t4 or a100.")] = None,
     root: Annotated[str | None, Option(help="Ids are paths below this folder.")] = None,

@@ -53,6 +53,7 @@ def extract(
     recipe: Recipe | Location | None = None,
     regenerate_from: Location | None = None,
     root: Location | None = None,
+    precision: str = "auto",
     device: str = "auto",
     shard_size: int | None = None,
     retry_rejected: bool = False,
@@ -71,7 +72,9 @@ def extract(
     if (videos is None) == (regenerate_from is None):
         raise UsageError("Give either videos or a store to regenerate from.")
     earlier = None if regenerate_from is None else Folder(regenerate_from)
-    request = Request(Folder(store), recipe, changes, root, earlier, device, shard_size, retry_rejected, replace)
+    request = Request(
+        Folder(store), recipe, changes, root, earlier, precision, device, shard_size, retry_rejected, replace
+    )
     inputs = [videos] if isinstance(videos, str | os.PathLike) else list(videos or ())
 
     @cache

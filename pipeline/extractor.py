@@ -70,10 +70,10 @@ class Extractor:
         self.threads = ThreadPoolExecutor(self.concurrency, "framesift")
 
     def load_networks(self) -> Precision:
-        """Loads those that every video will need, and returns the precision of their floating-point layers."""
+        """Loads those that every video will need, and returns the precision that they run in."""
         names = [name for name in self.recipe.streams if not (self.earlier and name in self.earlier.streams)]
         precisions = [self.inference.load(name, self.inference.precision) for name in names]
-        return coarsest(precision for precision in precisions or [self.inference.precision] if precision != "int8")
+        return coarsest(precisions or [self.inference.precision])
 
     def submit(self, video: Record, url: str) -> Future[Outcome]:
         return self.threads.submit(self.extract, video, url)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from framesift.models.features.recipes import RecipeChanges, check_changes, resolve_recipe
+from framesift.models.features.recipes import RecipeChanges, resolve_recipe
 from framesift.pipeline.extractor import Settings
 from framesift.pipeline.listing import Collection, find_videos
 from framesift.pipeline.planning import Plan, make_plan, register
@@ -25,13 +25,14 @@ class Request:
     changes: RecipeChanges = field(default_factory=RecipeChanges)
     root: Location | None = None
     earlier: Folder | None = None
+    precision: str = "auto"
     device: str = "auto"
     shard_size: int | None = None
     retry_rejected: bool = False
     replace: bool = False
 
     def __post_init__(self) -> None:
-        check_changes(self.changes)
+        exact_or_fastest(self.precision)
         if self.shard_size is not None and not 1 <= self.shard_size <= MAX_SHARD_SIZE:
             raise UsageError(f"--shard-size must be from 1 to {MAX_SHARD_SIZE}.")
         if self.earlier and f"{self.store.url}/".startswith(f"{self.earlier.url}/"):
@@ -49,8 +50,10 @@ class Job:
     private_urls: dict[str, str]
 
 
-def exact_or_fastest(changes: RecipeChanges) -> Precision | None:
-    return "float32" if changes.get("precision") == "fp32" else None
+def exact_or_fastest(flag: str) -> Precision | None:
+    if flag not in ("auto", "fp32"):
+        raise UsageError(f"Unknown precision {flag!r}. Use auto or fp32.")
+    return "float32" if flag == "fp32" else None
 
 
 def start_job(
@@ -101,6 +104,6 @@ def _settings(request: Request, header: Header | None, earlier: Header | None) -
         )
     if header and request.shard_size not in (None, header.shard_size):
         raise FramesiftError(f"{request.store} has shards of {header.shard_size}. Leave out --shard-size.")
-    exact = exact_or_fastest(request.changes)
+    exact = exact_or_fastest(request.precision)
     precision = exact or (header.precision if header else None)
     return Settings(recipe, request.device, precision, request.earlier.url if request.earlier else None, bool(exact))

@@ -6,7 +6,6 @@ from typing import cast
 
 import numpy as np
 
-from framesift.models.features.catalogue import INT8
 from framesift.pipeline.decoding.reading import Points
 from framesift.pipeline.listing import Collection, common_parent
 from framesift.pipeline.sources import SourceFile, describe_all, from_storable, storable
@@ -42,10 +41,7 @@ class EarlierStore:
         except DamagedStoreError:
             return Reused()
         points = Points(old.frames, old.duration, rows.pop("frame_index"), rows.pop("timestamp"))
-        precision = cast(Precision, old.precision) if rows else "float32"
-        if precision == "int8" and not any(self.store.recipe.streams[name].network.endswith(INT8) for name in rows):
-            precision = self.store.header.precision  # it was another stream that made the record int8
-        return Reused(points, rows, precision)
+        return Reused(points, rows, cast(Precision, old.precision) if rows else "float32")
 
 
 def videos_of(store: Store, root: Location | None) -> Collection:

@@ -98,7 +98,7 @@ class Runner:
             log.warning("Warning: %s", problem)
         if self.is_dataflow and not dataflow.has_temporary_folder(self.options):
             self.options.view_as(GoogleCloudOptions).temp_location = "gs://bucket/folder"  # or Beam creates a bucket
-        settings = Settings(recipe, request.device, exact_or_fastest(request.changes))
+        settings = Settings(recipe, request.device, exact_or_fastest(request.precision))
         pipeline = self.build(Job(request.store, 0, True, settings, {}))
         if self.is_dataflow:  # other runners know no dry run
             pipeline.run()

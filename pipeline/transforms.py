@@ -35,6 +35,7 @@ class ExtractToStore(beam.PTransform):
         *,
         recipe: Recipe | Location | None = None,
         root: Location | None = None,
+        precision: str = "auto",
         device: str = "auto",
         shard_size: int | None = None,
         retry_rejected: bool = False,
@@ -42,7 +43,9 @@ class ExtractToStore(beam.PTransform):
         **changes: Unpack[RecipeChanges],
     ) -> None:
         super().__init__()
-        self.request = Request(Folder(store), recipe, changes, root, None, device, shard_size, retry_rejected, replace)
+        self.request = Request(
+            Folder(store), recipe, changes, root, None, precision, device, shard_size, retry_rejected, replace
+        )
 
     def expand(self, paths: beam.PCollection) -> beam.PCollection:
         return paths | beam.combiners.ToList() | "Plan" >> beam.ParDo(_Plan(self.request)) | RunJobs()
@@ -55,11 +58,12 @@ class ExtractFeatures(beam.PTransform):
         self,
         recipe: Recipe | Location | None = None,
         *,
+        precision: str = "auto",
         device: str = "auto",
         **changes: Unpack[RecipeChanges],
     ) -> None:
         super().__init__()
-        self.settings = Settings(resolve_recipe(recipe, changes), device, exact_or_fastest(changes))
+        self.settings = Settings(resolve_recipe(recipe, changes), device, exact_or_fastest(precision))
 
     def expand(self, paths: beam.PCollection) -> Any:
         return paths | beam.ParDo(_Extract(self.settings)).with_outputs("rejected", main="features")

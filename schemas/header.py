@@ -13,8 +13,8 @@ FORMAT_VERSION = 1
 METADATA = "zarr.json"
 MAX_SHARD_SIZE = 4096
 
-Precision = Literal["float32", "float16", "bfloat16", "int8"]
-PRECISIONS: tuple[Precision, ...] = ("float32", "float16", "bfloat16", "int8")  # finest first
+Precision = Literal["float32", "float16", "bfloat16"]
+PRECISIONS: tuple[Precision, ...] = ("float32", "float16", "bfloat16")  # finest first
 
 
 class Header(msgspec.Struct, frozen=True):

@@ -31,7 +31,7 @@ def blocks(page, language):
 
 def test_commands(monkeypatch):
     for line in "".join(
-        block for page in ("extracting.md", "recipes.md", "exchange.md") for block in blocks(page, "sh")
+        block for page in ("extracting.md", "exchange.md") for block in blocks(page, "sh")
     ).splitlines():
         monkeypatch.setattr(sys, "argv", shlex.split(line))
         with pytest.raises(SystemExit, match="^0$"):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.harness import FRAMESIFT, SEEDED, Row, has_int8_dot_products, run
+from benchmarks.harness import FRAMESIFT, SEEDED, Row, run
 from benchmarks.videos import clips_in, linked, made_from, speed_set
 from framesift.models.devices import has_fast_bfloat16, resolve_devices
 from framesift.models.features.network import fastest_precision, features, tuned_network
@@ -43,12 +43,6 @@ def interfaces(data, scratch):
     if HAS_GPU:
         bare = run(sys.executable, "-m", "benchmarks.bare_decode", videos).last_number
         yield Row("the same", command.rate, "videos/s", "bare decoding on all cores", bare, "0.8×")
-    else:
-        int8 = run(*FRAMESIFT, "extract", videos, scratch / "int8", *SEEDED, "--precision", "int8")
-        target = "1.6×" if has_int8_dot_products() else ""
-        yield Row(
-            "the same, `--precision int8`", int8.rate, "videos/s", "the default", command.rate, target, int8.peak_gb
-        )
     through = partial(run, sys.executable, "-m", "benchmarks.interfaces")
     bare = through("bare_functions", videos, "").last_number
     for name, case in (("python_call", "the Python call"), ("users_pipeline", "a user's Beam pipeline")):

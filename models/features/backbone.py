@@ -39,7 +39,6 @@ class Backbone:
     is_resizable: bool = False  # whether it takes pictures of other sizes too
     framing: Framing = "standard"
     may_fuse: bool = True
-    is_int8: bool = False
 
 
 def without_weights(build: Callable[..., nn.Module]) -> Callable[..., nn.Module]:

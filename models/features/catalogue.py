@@ -1,7 +1,6 @@
 """The backbones, by the names that recipes use. A name and its numbers never change once released."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib.metadata import entry_points
 
 from torch import nn
@@ -30,11 +29,9 @@ BUILT_IN = {
     **{f"{name}-hcrn": hcrn.frame_by_frame(image) for name, image in RESNETS.items()},
     "resnext101-hcrn": hcrn.on_raw_pixels(RESNEXT_101),
 }
-INT8 = "-int8"  # after the name of a built-in network
 PLUG_INS = "framesift.backbones"
 
 _known: dict[str, tuple[str, Backbone]] = {name: (name, backbone) for name, backbone in BUILT_IN.items()}
-_known |= {name + INT8: (name + INT8, replace(backbone, is_int8=True)) for name, backbone in BUILT_IN.items()}
 
 
 def register_backbone(
@@ -52,14 +49,9 @@ def register_backbone(
     (batch, 3, frames, size, size). It returns (batch, channel, ...). A map of (batch, channel, y, x) is
     pooled to the recipe's grid; anything else is averaged to a vector.
     """
-    if without_int8(name) in (*BUILT_IN, IMPORTED, "none") or ":" in name:
+    if name in (*BUILT_IN, IMPORTED, "none") or ":" in name:
         raise UsageError(f"The name {name!r} is taken, or has a colon in it. Choose another for your backbone.")
     _known[name] = name, adapters.from_module(module, size, frames, mean, std)
-
-
-def without_int8(name: str) -> str:
-    plain = name.removesuffix(INT8)
-    return plain if plain in BUILT_IN else name  # a user's own name may end like that too
 
 
 def find_backbone(name: str) -> Backbone:

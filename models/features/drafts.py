@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from framesift.models.features.catalogue import BUILT_IN, without_int8
+from framesift.models.features.catalogue import BUILT_IN
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Framing, Sampler
 from framesift.schemas.storage import Location, locate, redact
@@ -74,6 +74,6 @@ def _tidied(value: Any, key: str = "", depth: int = 3) -> Any:
         return {name: _tidied(item, name, depth - 1) for name, item in zip(names, value.values(), strict=True)}
     if isinstance(value, str):
         word = value.strip().lower()
-        is_ours = {"kind": True, "network": without_int8(word) in BUILT_IN, "weights": word == RANDOM_WEIGHTS}
+        is_ours = {"kind": True, "network": word in BUILT_IN, "weights": word == RANDOM_WEIGHTS}
         return word if is_ours.get(key) else value
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -15,9 +15,7 @@ from torch import Tensor, nn
 from framesift.models.devices import has_fast_bfloat16
 from framesift.models.features.catalogue import find_backbone
 from framesift.models.features.fusing import fuse, fused_for
-from framesift.models.features.quantizing import quantized_for
 from framesift.models.features.rewrites import channels_last
-from framesift.schemas.errors import FramesiftError
 from framesift.schemas.header import Precision
 from framesift.schemas.recipe import Stream
 
@@ -25,7 +23,6 @@ log = logging.getLogger("framesift")
 _cudnn_flags = threading.Lock()
 
 MIN_COSINE = 0.995
-MIN_INT8_COSINE = 0.9
 PAPER_SAMPLE_PIXELS = 16 * 112 * 112  # one clip, or four frames of 224×224
 
 
@@ -39,11 +36,6 @@ def tuned_network(
     stream: Stream, body: nn.Module, device: torch.device, precision: Precision, batch: int | None = None
 ) -> "Network":
     """In the precision asked for if the device has it and it keeps the numbers; else in float32."""
-    if find_backbone(stream.network).is_int8:
-        network = _largest_that_fits(stream, body, device, "int8", 1)  # each sample has scales of its own
-        if not (cosine := fidelity(network, body)) >= MIN_INT8_COSINE:
-            raise FramesiftError(f"{stream.network} has a cosine of only {cosine:.2f} to float32. Leave out int8.")
-        return network
     if {"float16": device.type == "cuda", "bfloat16": has_fast_bfloat16(device)}.get(precision):
         network = _largest_that_fits(stream, body, device, precision, batch)
         cosine = fidelity(network, body)
@@ -59,13 +51,10 @@ class Network:
 
     def __init__(self, stream: Stream, body: nn.Module, device: torch.device, precision: Precision, batch: int) -> None:
         self.stream, self.device, self.precision, self.batch = stream, device, precision, batch
-        self.dtype = torch.float32 if precision == "int8" else getattr(torch, precision)
-        fuser = quantized_for(device) if precision == "int8" else fused_for(device, self.dtype)
-        fused = fuse(body, fuser) if find_backbone(stream.network).may_fuse else None
+        self.dtype = getattr(torch, precision)
+        fused = fuse(body, fused_for(device, self.dtype)) if find_backbone(stream.network).may_fuse else None
         self.is_fused = fused is not None
         self.body = copy.deepcopy(body).to(device) if fused is None else fused.to(device, self.dtype)
-        if precision == "int8":
-            self._calibrate()
 
     @torch.inference_mode()
     def __call__(self, samples: Sequence[np.ndarray]) -> np.ndarray:
@@ -75,18 +64,6 @@ class Network:
 
     def forward(self, pixels: Tensor) -> Tensor:
         return features(self.stream, self._run_body, pixels).half()
-
-    @torch.inference_mode()
-    def _calibrate(self) -> None:
-        """On one thread: more would change the last bits of the biases, and rounding to int8 amplifies those."""
-        sample = probe(len(self.stream.offsets), self.stream.size).flip(1, 2)  # not the one that it is checked on
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            with exact_float32():
-                self.forward(sample[None].to(self.device))
-        finally:
-            torch.set_num_threads(threads)
 
     def _run_body(self, x: Tensor) -> Tensor:
         if self.is_fused:
@@ -161,10 +138,7 @@ def fidelity(network: Network, body: nn.Module) -> float:
 
 
 def probe(frames: int, size: int) -> Tensor:
-    """A slow pan over blobs of many sizes. On white noise a network would fare quite unlike it does on footage.
-
-    int8 networks are calibrated on it, so a change here would change their stored numbers.
-    """
+    """A slow pan over blobs of many sizes. On white noise a network would fare quite unlike it does on footage."""
     generator = torch.Generator().manual_seed(0)
     layers = (torch.randn(1, 3, cells, cells, generator=generator).sign() / cells**0.5 for cells in (3, 7, 17, 41))
     scene = torch.stack([F.interpolate(layer, size + frames, mode="bicubic")[0] for layer in layers]).sum(0)

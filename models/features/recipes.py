@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 import msgspec
 
 from framesift.models.features.backbone import Backbone
-from framesift.models.features.catalogue import BUILT_IN, INT8, find_backbone, look_up, without_int8
+from framesift.models.features.catalogue import find_backbone, look_up
 from framesift.models.features.drafts import RecipeDraft, StreamDraft, as_draft, is_recipe_file, read_draft
 from framesift.models.features.weights import fetch_weights
 from framesift.schemas.errors import FramesiftError, UsageError
@@ -39,14 +39,6 @@ class RecipeChanges(TypedDict, total=False):
     motion: str | None
     appearance_weights: Location | None
     motion_weights: Location | None
-    precision: str | None  # of which only int8 is part of the recipe
-
-
-def check_changes(changes: RecipeChanges) -> None:
-    if unknown := changes.keys() - RecipeChanges.__annotations__.keys():
-        raise TypeError(f"Unknown recipe setting {', '.join(sorted(unknown))}")
-    if changes.get("precision") not in (None, "auto", "fp32", "int8"):
-        raise UsageError(f"Unknown precision {changes['precision']!r}. Use auto, fp32 or int8.")
 
 
 def resolve_recipe(
@@ -56,7 +48,8 @@ def resolve_recipe(
 
     `offline` is for a dry run: it fetches no weights, and so leaves their checksums open.
     """
-    check_changes(changes)
+    if unknown := changes.keys() - RecipeChanges.__annotations__.keys():
+        raise TypeError(f"Unknown recipe setting {', '.join(sorted(unknown))}")
     settings = msgspec.to_builtins(_draft(base or known or DEFAULT_RECIPE))
     _apply({key: value for key, value in changes.items() if value is not None}, settings)
     try:
@@ -96,32 +89,18 @@ def _apply(changes: dict[str, Any], settings: dict[str, Any]) -> None:
     sampler, streams = settings["sampler"], settings["streams"]
     sampler["kind"] = changes.get("sampler", sampler["kind"])
     sampler["samples"] = changes.get("samples", sampler["samples"])
-    was_int8 = all(stream["network"] != without_int8(stream["network"]) for stream in streams.values())
-    precision = changes.get("precision", "auto")
-    precision = "int8" if precision == "auto" and streams and was_int8 else precision  # which a new network joins
     for name in ("appearance", "motion"):
         network, old = changes.get(name), streams.get(name, {})
         if network == "none":
             streams.pop(name, None)
-        elif network:
-            is_same = without_int8(look_up(network)[0]) == without_int8(old.get("network", ""))
-            streams[name] = (old if is_same else {"grid": old.get("grid")}) | {"network": network}
+        elif network and look_up(network)[0] != old.get("network"):
+            streams[name] = {"network": network, "grid": old.get("grid")}
         if weights := changes.get(f"{name}_weights"):
             if name not in streams:
                 raise UsageError(f"--{name}-weights was given, but the recipe has no {name} network.")
             streams[name] |= {"weights": str(weights), "checksum": None}
     for stream in streams.values():
         stream["grid"] = changes.get("grid", stream.get("grid"))
-        stream["network"] = _in_precision(stream["network"], precision)
-
-
-def _in_precision(network: str, precision: str) -> str:
-    plain = without_int8(network)
-    if plain not in BUILT_IN and precision == "int8":
-        raise UsageError(
-            f"int8 is only for the networks that `framesift backbones` lists. Give --precision fp32 for {network}."
-        )
-    return network if precision == "auto" or plain not in BUILT_IN else plain + INT8 * (precision == "int8")
 
 
 def _complete(name: str, draft: StreamDraft, known: Stream | None, offline: bool) -> Stream:

@@ -41,11 +41,8 @@ class FusedConv(nn.Module):
         self.groups = conv.groups
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        return self.finish(self.convolve(x, self.weight), shortcut)
-
-    def convolve(self, x: Tensor, weight: Tensor) -> Tensor:
         geometry = (self.stride, self.padding, self.dilation, self.groups)
-        return (F.conv2d if x.ndim == 4 else F.conv3d)(x, weight, self.bias, *geometry)
+        return self.finish((F.conv2d if x.ndim == 4 else F.conv3d)(x, self.weight, self.bias, *geometry), shortcut)
 
     def finish(self, y: Tensor, shortcut: Tensor | None) -> Tensor:
         if shortcut is not None:
