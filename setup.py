@@ -21,7 +21,8 @@ setup(
     python_requires=">=3.11",
     packages=PACKAGES,
     package_dir=FOLDERS,
-    package_data={package: ["py.typed"] for package in FOLDERS} | {"framesift.cli.report": ["templates/*"]},
+    package_data={package: ["py.typed", "__init__.pyi"] for package in FOLDERS}
+    | {"framesift.cli.report": ["templates/*"]},
     entry_points={"console_scripts": ["framesift = framesift.cli.main:main"]},
     install_requires=[
         "apache-beam>=2.79,<3",
@@ -29,6 +30,7 @@ setup(
         "fsspec[http]>=2025.10",
         "huggingface-hub>=1.0",
         "jinja2>=3.1.6",
+        "lazy-loader>=0.4",
         "matplotlib>=3.9",
         "msgspec[yaml]>=0.19",
         "numcodecs[google-crc32c]>=0.16.5",

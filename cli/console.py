@@ -56,5 +56,13 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
 
 @contextmanager
 def extraction_progress() -> Iterator[Callable[["Progress"], None]]:
+    if messages.is_terminal:
+        messages.print("Listing the videos and loading the networks", style="dim")
     with progress_bar("Extracting") as update:
-        yield lambda now: update(now.done, now.total, f"({now.rejected} rejected)" if now.rejected else "")
+
+        def show(now: "Progress") -> None:
+            if not now.done and not messages.is_terminal:
+                messages.print(f"Extracting 0/{now.total}")
+            update(now.done, now.total, f"({now.rejected} rejected)" if now.rejected else "")
+
+        yield show

@@ -14,7 +14,7 @@ TRAINING: dict[str, Any] = {"options": {"size": 128}, "learning_rate": 1e-3, "ba
 
 
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put everything.")] = Path("framesift-demo"),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put everything.")] = Path("framesift-demo"),
 ) -> None:
     """Make a small labelled collection, extract, train, evaluate, ask, plot and report."""
     from framesift import models, pipeline

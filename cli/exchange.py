@@ -35,7 +35,7 @@ def export(
 
 @app.command("import")
 def import_(
-    files: Annotated[list[str], Argument(help="HCRN's appearance and motion files, or AMU's one file.")],
+    files: Annotated[list[str], Argument(metavar="FILES...", help="HCRN's two files, AMU's one, or their folder.")],
     store: str,
     questions: QuestionsFile = None,
     first_number: Annotated[int | None, Option(help="The first row's video number, for a file with no ids.")] = None,

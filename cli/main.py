@@ -5,6 +5,8 @@ import gc
 import logging
 import signal
 import sys
+from importlib.metadata import version
+from typing import Annotated, Any
 
 import typer
 
@@ -12,7 +14,9 @@ from framesift.cli import exchange, qa, stores, videos
 from framesift.cli.console import messages, printable
 from framesift.cli.demo import demo
 from framesift.cli.report.command import report
-from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
+
+INTERRUPTED = 130
 
 app = typer.Typer(
     help="Turn a video collection into a feature store, and train video question answering on it.",
@@ -26,8 +30,24 @@ app.add_typer(videos.app)
 app.add_typer(stores.app)
 app.add_typer(qa.app)
 app.add_typer(exchange.app)
-app.command()(report)
-app.command()(demo)
+app.add_typer(last := typer.Typer())  # commands of the app's own would be listed first
+last.command()(report)
+last.command()(demo)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(version("framesift"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
@@ -35,13 +55,31 @@ def main() -> None:
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s")
+    logging.getLogger("huggingface_hub").propagate = False  # it prints its messages itself
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's notice is as good as Ctrl-C
     try:
         app()
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            messages.print("Stopped. What was finished is kept; run the same command to go on.")
+        raise
     except Exception as error:
         from framesift.schemas.storage import explain, is_storage_error
 
         if not isinstance(error, FramesiftError | MemoryError) and not is_storage_error(error):
             raise
         messages.print(f"Error: {printable(explain(error))}", style="red")
+        if isinstance(error, WrongPlaceError):
+            messages.print(f"Usage: {_usage(sys.argv[1:])}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _usage(words: list[str]) -> str:
+    """The command that the words name, with its arguments in order."""
+    command: Any = typer.main.get_command(app)
+    names = ["framesift"]
+    for word in words:
+        if word in getattr(command, "commands", ()):
+            command, names = command.commands[word], [*names, word]
+    arguments = (parameter for parameter in command.params if parameter.param_type_name == "argument")
+    return " ".join([*names, *(argument.metavar or argument.name.upper() for argument in arguments)])

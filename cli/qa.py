@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections import Counter
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,7 +37,7 @@ def import_(
     from framesift.schemas.questions.selection import task_name
 
     questions = import_questions(files, out, format)
-    print(f"{len(questions):,} questions about {len({question.video for question in questions}):,} videos")
+    print(f"{len(questions):,} questions about {len({question.video for question in questions}):,} video names")
     for (task, split), count in sorted(Counter((task_name(q), q.split or "no split") for q in questions).items()):
         print(f"  {task:<12}{split:<10}{count:>9,}")
 
@@ -63,7 +64,7 @@ def train(
 def evaluate(
     run_dir: flags.RunArgument,
     store: flags.StoreArgument,
-    questions: flags.QuestionsArgument,
+    questions: Annotated[str | None, Argument(metavar="QUESTIONS", help="A table; by default the run's own.")] = None,
     split: Annotated[str, Option(help="train, val, test or all.")] = "test",
     predictions: Annotated[str | None, Option(metavar="FILE", help="Write each answer to a .csv or .jsonl.")] = None,
     skip_missing: flags.SkipMissing = False,
@@ -125,6 +126,12 @@ def compare(
 ) -> None:
     """Train variants over several seeds, and print their test figures. Finished runs are not repeated."""
     changes = _parse_variants(variants)
+    if (
+        (out_dir.lower() in ("mstr", "tmcf") or ": " in out_dir)
+        and not out_dir.startswith(".")
+        and not Path(out_dir).exists()
+    ):
+        raise BadParameter(f"{out_dir!r} looks like a variant. For a folder, write ./{out_dir}", param_hint="OUT_DIR")
     from framesift import models
     from framesift.cli.qa_output import comparison_notes, comparison_progress
 
@@ -147,6 +154,11 @@ def _parse_variants(texts: list[str]) -> dict[str, dict[str, str]]:
     for text in texts:
         name, *rest = re.split(r":(?:\s|$)", text.strip(), maxsplit=1)  # the colon of a URL has no space after it
         if not rest:
+            typos = (model for model in get_close_matches(name.lower(), MODELS, cutoff=0.75) if model != name.lower())
+            if meant := next(typos, None):
+                raise BadParameter(
+                    f"did you mean {meant}? If {name!r} is only a name, write '{name}:'", param_hint="VARIANT"
+                )
             rest = [name if "=" in name else f"model={name.lower()}" if name.lower() in MODELS else ""]
         if name in variants:
             raise BadParameter(f"two variants are called {name!r}", param_hint="VARIANT")

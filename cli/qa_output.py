@@ -12,6 +12,7 @@ from framesift.models.qa.evaluation import Report
 from framesift.models.qa.run import CURVES, HISTORY, Epoch, Run
 from framesift.models.qa.trainer import Progress
 
+FEW = 20
 ON_TRAINING = "are about training videos, so this is not a held-out score."
 SKIPPED_BY_ALL = "were skipped for all variants, because a store lacks their videos."
 
@@ -41,7 +42,8 @@ def comparison_progress() -> Iterator[Callable[[str, Progress], None]]:
     with _epoch_bar() as update:
 
         def show(variant: str, now: Progress) -> None:
-            name = f"{printable(variant)}, seed {now.run.settings.seed}, epoch {now.epoch}/{now.run.settings.epochs}"
+            settings = now.run.settings
+            name = f"{printable(variant)} ({settings.model}), seed {settings.seed}, epoch {now.epoch}/{settings.epochs}"
             update(name, now)
             if now.finished and not messages.is_terminal:
                 messages.print(f"{name}  {_describe_epoch(now.run, now.finished)}")
@@ -87,7 +89,8 @@ def caveats(report: Report) -> list[str]:
         (report.unknown_answers, "have an answer outside the training vocabulary, and count as wrong."),
         (report.skipped, "were skipped, because their videos aren't in the store."),
     )
-    return [f"{count:,} questions {note}" for count, note in notes if count]
+    few = [f"With fewer than {FEW} questions, the figure is a rough one."] if report.questions < FEW else []
+    return [f"{count:,} questions {note}" for count, note in notes if count] + few
 
 
 def comparison_notes(comparison: Comparison) -> str:

@@ -45,12 +45,16 @@ def extract(
     shard_size: Annotated[int | None, Option(help="Videos in a shard of a new store.  [default: 64]")] = None,
     retry_rejected: Annotated[bool, Option("--retry-rejected", help="Try unchanged rejected files again.")] = False,
     replace: Annotated[bool, Option("--replace", help="Let other files take over ids that are in use.")] = False,
+    skip_missing: Annotated[bool, Option("--skip-missing", help="With --from, do without deleted videos.")] = False,
 ) -> None:
     """Extract features from videos into a store.
 
     VIDEOS are files, folders, globs, or lists of paths, local or in the cloud. Running it again resumes or adds.
     Beam's options pass through. The exit status is 3 when some videos were rejected.
     """
+    if "-h" in arguments:  # as an option, it would be found inside any unknown word that has an h
+        print(context.get_help())
+        return
     beam_args, (*videos, store) = _split_arguments(context, arguments)
     if bool(videos) == bool(old):
         raise UsageError("Give VIDEOS... STORE, or --from OLD NEW.")
@@ -61,7 +65,7 @@ def extract(
             videos or None, store, regenerate_from=old, recipe=recipe, samples=samples, sampler=sampler, grid=grid,
             appearance=appearance, motion=motion, appearance_weights=appearance_weights, motion_weights=motion_weights,
             precision=precision, device=device, root=root, shard_size=shard_size, retry_rejected=retry_rejected,
-            replace=replace, gpu=gpu, beam_args=beam_args, on_progress=on_progress,
+            replace=replace, skip_missing=skip_missing, gpu=gpu, beam_args=beam_args, on_progress=on_progress,
         )  # fmt: skip
     print_report(report)
     raise typer.Exit(SOME_REJECTED if report.rejected else 0)

@@ -30,6 +30,8 @@ def download(url: str, sha256: str | None = None) -> Path:
     for cached in cache.glob(f"{_tag(address)}-*"):
         if sha256 and sha256_of(cached).startswith(sha256):
             return cached
+    if url.startswith("https://huggingface.co/") and is_hub_offline():
+        raise FramesiftError(f"Can't download {address}, because HF_HUB_OFFLINE is set.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         partial = Path(scratch, path.name)
@@ -41,6 +43,12 @@ def download(url: str, sha256: str | None = None) -> Path:
             raise FramesiftError(f"The checksum of {redact(url)} is {actual}, but should be {sha256}.")
         partial.replace(path)
     return path
+
+
+def is_hub_offline() -> bool:
+    from huggingface_hub import constants
+
+    return constants.HF_HUB_OFFLINE
 
 
 @retried

@@ -1,27 +1,11 @@
 """Videos in, features out: as one call, or as Beam transforms."""
 
-from typing import TYPE_CHECKING
+import logging
 
-from framesift.schemas.lazy import lazy_exports
+import lazy_loader
 
-if TYPE_CHECKING:
-    from framesift.pipeline.asking import ask
-    from framesift.pipeline.exchange.exporting import export_features
-    from framesift.pipeline.exchange.importing import import_features
-    from framesift.pipeline.extracting import Progress, Report, extract
-    from framesift.pipeline.extractor import extract_video
-    from framesift.pipeline.previewing import Sampling, sample_video
-    from framesift.pipeline.transforms import ExtractFeatures, ExtractToStore
+# The public names are in __init__.pyi. Each is imported at its first use, so that commands start quickly.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
-__getattr__, __dir__, __all__ = lazy_exports(
-    __name__,
-    {
-        "asking": ["ask"],
-        "exchange.exporting": ["export_features"],
-        "exchange.importing": ["import_features"],
-        "extracting": ["Progress", "Report", "extract"],
-        "extractor": ["extract_video"],
-        "previewing": ["Sampling", "sample_video"],
-        "transforms": ["ExtractFeatures", "ExtractToStore"],
-    },
-)
+# Beam warns about BigQuery, which we don't use, whenever it is imported without its cloud extra.
+logging.getLogger().addFilter(lambda record: not str(record.msg).startswith("apitools not found"))

@@ -58,6 +58,7 @@ def extract(
     shard_size: int | None = None,
     retry_rejected: bool = False,
     replace: bool = False,
+    skip_missing: bool = False,
     gpu: str | None = None,
     beam_args: Sequence[str] = (),
     on_progress: Callable[[Progress], None] | None = None,
@@ -73,7 +74,17 @@ def extract(
         raise UsageError("Give either videos or a store to regenerate from.")
     earlier = None if regenerate_from is None else Folder(regenerate_from)
     request = Request(
-        Folder(store), recipe, changes, root, earlier, precision, device, shard_size, retry_rejected, replace
+        Folder(store),
+        recipe,
+        changes,
+        root,
+        earlier,
+        precision,
+        device,
+        shard_size,
+        retry_rejected,
+        replace,
+        skip_missing,
     )
     inputs = [videos] if isinstance(videos, str | os.PathLike) else list(videos or ())
 

@@ -20,7 +20,7 @@ from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Reading
 from framesift.pipeline.inference import Inference, coarsest
 from framesift.pipeline.regenerating import EarlierStore, Reused
 from framesift.pipeline.sources import fetched, storable
-from framesift.schemas.errors import BadVideoError, FramesiftError
+from framesift.schemas.errors import BadVideoError, FramesiftError, WrongPlaceError
 from framesift.schemas.features import VideoFeatures
 from framesift.schemas.header import Precision
 from framesift.schemas.recipe import Recipe
@@ -170,6 +170,6 @@ def extract_video(video: Location, recipe: Recipe, device: str = "auto") -> Vide
     with shared_extractor(Settings(recipe, device, "float32")) as extractor:
         outcome = extractor.extract(Record(storable(os.fspath(video)), "pending", storable(url), 0, ""), url)
     if outcome.features is None:
-        error = BadVideoError if outcome.record.status == "rejected" else FramesiftError
+        error = BadVideoError if outcome.record.status == "rejected" else WrongPlaceError
         raise error(f"Can't use {outcome.record.source}: {outcome.record.reason}.")
     return outcome.features

@@ -30,11 +30,14 @@ class Request:
     shard_size: int | None = None
     retry_rejected: bool = False
     replace: bool = False
+    skip_missing: bool = False
 
     def __post_init__(self) -> None:
         exact_or_fastest(self.precision)
         if self.shard_size is not None and not 1 <= self.shard_size <= MAX_SHARD_SIZE:
             raise UsageError(f"--shard-size must be from 1 to {MAX_SHARD_SIZE}.")
+        if self.skip_missing and not self.earlier:
+            raise UsageError("--skip-missing is for --from. Take a missing video out of its folder or list instead.")
         if self.earlier and f"{self.store.url}/".startswith(f"{self.earlier.url}/"):
             raise UsageError("A store is regenerated into a new one, outside itself. Name another place for it.")
 
@@ -65,7 +68,10 @@ def start_job(
     if earlier is None:
         collection, settings = find_videos(videos, request.root), _settings(request, header, None)
     else:
-        settings, collection = _settings(request, header, earlier.header), videos_of(earlier, request.root)
+        settings, collection = (
+            _settings(request, header, earlier.header),
+            videos_of(earlier, request.root, request.skip_missing),
+        )
     while True:
         plan = make_plan(collection, read_index(request.store), request.retry_rejected, request.replace)
         precision = get_ready(settings, plan) if plan.todo else "float32"
@@ -86,9 +92,12 @@ def finish_job(job: Job) -> Index:
     index = StoreWriter(job.store, read_header(job.store)).publish()
     if failed := [video for video in index.records("pending") if video.job == job.number and video.reason]:
         examples = "".join(f"\n  {video.source}: {video.reason}" for video in failed[:10])
+        stored, rejected = (len(index.where(status)) for status in ("stored", "rejected"))
+        way_out = "add --skip-missing" if job.settings.earlier_store else "take it out of its folder or list"
         raise FramesiftError(
-            f"{len(failed)} of the videos could not be read, and stay pending; the others are done. "
-            f"Put the cause right and run the same command again.{examples}"
+            f"{len(failed)} of the videos could not be read:{examples}\n"
+            f"The others are done: the store has {stored} stored and {rejected} rejected (see `framesift info`).\n"
+            f"Put the cause right and run the same command again. If a video is gone for good, {way_out}."
         )
     return index
 

@@ -12,7 +12,7 @@ from itertools import takewhile
 
 from framesift.pipeline.path_lists import is_path_list, read_path_list
 from framesift.pipeline.sources import SourceFile, describe, describe_all, from_details, from_stat, storable
-from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
 from framesift.schemas.header import METADATA
 from framesift.schemas.storage import Location, absolute, locate, redact, retried
 
@@ -35,6 +35,7 @@ class Collection:
     skipped: Counter[str] = field(default_factory=Counter)  # files that aren't videos, by kind
     given_ids: set[str] = field(default_factory=set)  # those that came from a table, not from a path
     folders: list[str] = field(default_factory=list)  # those that were searched whole
+    left_out: set[str] = field(default_factory=set)  # ids of files that are gone, which the user does without
 
 
 def find_videos(inputs: Iterable[Location], root: Location | None = None) -> Collection:
@@ -86,7 +87,7 @@ class Search:
         elif not url.startswith("http") and (wildcard := GLOB_CHARACTERS.search(url)):
             self._add_glob(url, posixpath.dirname(url[: wildcard.start()]))
         else:
-            raise FramesiftError(f"{storable(url)} does not exist.")
+            raise WrongPlaceError(f"{storable(url)} does not exist.")
 
     def with_ids(self) -> Collection:
         root = common_parent(self.anchors) if self.root is None else self.root

@@ -75,10 +75,11 @@ def make_plan(collection: Collection, index: Index, retry_rejected: bool = False
         )
 
     todo, searched = {record.id for record in plan.todo}, tuple(collection.folders)
+    named = plan.ids | collection.left_out
     plan.withdrawn = [
         replace(record, status="withdrawn", job=plan.job, shard=None, reason=None)
         for record in pending.values()
-        if record.id not in todo and (record.id in videos or record.source.startswith(searched))
+        if record.id not in todo and (record.id in named or record.source.startswith(searched))
     ]
     return plan
 

@@ -1,5 +1,6 @@
 """What a new store can take over from an earlier one: its videos, sample points and unchanged streams."""
 
+import logging
 import posixpath
 from dataclasses import dataclass, field
 from typing import cast
@@ -15,6 +16,8 @@ from framesift.schemas.recipe import Recipe
 from framesift.schemas.records import Record
 from framesift.schemas.storage import Location, absolute
 from framesift.schemas.store import Store
+
+log = logging.getLogger("framesift")
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class EarlierStore:
         return Reused(points, rows, cast(Precision, old.precision) if rows else "float32")
 
 
-def videos_of(store: Store, root: Location | None) -> Collection:
+def videos_of(store: Store, root: Location | None, skip_missing: bool) -> Collection:
     """Every video that a store knows of, where it was found, or below `root` if the collection has moved."""
     known = store.index.records("stored", "rejected", "damaged", "pending")
     sources = {video.id: from_storable(video.source) for video in known}
@@ -55,6 +58,10 @@ def videos_of(store: Store, root: Location | None) -> Collection:
         raise FramesiftError(
             f"None of the videos of {store.folder} can be found{example}. Give their folder as --root."
         )
+    if skip_missing:
+        if lost := {video_id for video_id, file in files.items() if file is None}:
+            log.warning("Left out, because their files are gone: %d of the videos, such as %r.", len(lost), min(lost))
+        return Collection({video_id: file for video_id, file in files.items() if file}, left_out=lost)
     # A lost file is planned all the same, so that the job reports it, unless it was no good anyway.
     rejected = {video.id for video in known if video.status == "rejected"}
     return Collection({i: file or SourceFile(urls[i], 0, "") for i, file in files.items() if file or i not in rejected})

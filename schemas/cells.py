@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from framesift.schemas.errors import FramesiftError
+from framesift.schemas.errors import FramesiftError, WrongPlaceError
 from framesift.schemas.storage import locate, redact
 
 MAX_BYTES = 512 * 2**20
@@ -33,7 +33,7 @@ def read_bytes(location: str) -> bytes:
             raise FramesiftError(f"{redact(location)} is over {MAX_BYTES // 2**20} MiB, the limit for a table.")
         return filesystem.cat_file(path)
     except OSError as error:
-        raise FramesiftError(f"Can't read {redact(location)}: {error.strerror or 'no such file'}") from error
+        raise WrongPlaceError(f"Can't read {redact(location)}: {error.strerror or 'no such file'}") from error
 
 
 def decode(data: bytes) -> str:
@@ -69,7 +69,7 @@ def _parquet_rows(data: bytes) -> PlacedRows:
         records = pq.ParquetFile(pa.BufferReader(data)).read().to_pylist()
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"the Parquet file is damaged ({error})") from error
-    return _record_rows(records)
+    return record_rows(records)
 
 
 def _json_rows(text: str) -> PlacedRows:
@@ -83,10 +83,10 @@ def _json_rows(text: str) -> PlacedRows:
         except (json.JSONDecodeError, RecursionError) as error:
             raise ValueError(f"the JSON is not valid ({error})") from error
         records += value if isinstance(value, list) else [value]
-    return _record_rows(records)
+    return record_rows(records)
 
 
-def _record_rows(records: Iterable[Any]) -> PlacedRows:
+def record_rows(records: Iterable[Any]) -> PlacedRows:
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise ValueError(f"record {number} is not an object with named fields")

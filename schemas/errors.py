@@ -9,6 +9,10 @@ class UsageError(FramesiftError):
     """The arguments make no sense, whatever the data. Commands exit with status 2."""
 
 
+class WrongPlaceError(FramesiftError):
+    """A path holds something other than what was asked of it, as when two arguments are swapped."""
+
+
 class DamagedStoreError(FramesiftError):
     """Committed data is missing, or is not what was written."""
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from framesift.schemas.errors import DamagedStoreError, FramesiftError
+from framesift.schemas.errors import DamagedStoreError, FramesiftError, WrongPlaceError
 from framesift.schemas.recipe import Recipe
 from framesift.schemas.storage import Folder
 
@@ -30,7 +30,7 @@ class Header(msgspec.Struct, frozen=True):
 def read_header(folder: Folder) -> Header:
     header = find_header(folder)
     if header is None:
-        raise FramesiftError(f"There is no store at {folder}. `framesift extract VIDEOS STORE` makes one.")
+        raise WrongPlaceError(f"There is no store at {folder}. `framesift extract VIDEOS STORE` makes one.")
     return header
 
 
@@ -44,7 +44,7 @@ def find_header(folder: Folder) -> Header | None:
     try:
         attributes = json.loads(data).get("attributes", {})
         if "framesift_format" not in attributes:
-            raise FramesiftError(f"{folder} exists and is not a framesift store. Name a store, or a new folder.")
+            raise WrongPlaceError(f"{folder} exists and is not a framesift store.")
         if attributes["framesift_format"] > FORMAT_VERSION:
             raise FramesiftError(
                 f"{folder} has store format {attributes['framesift_format']}, which is newer than this "

@@ -77,4 +77,6 @@ def _differences(ours: Any, theirs: Any, path: tuple[str, ...]) -> Iterator[str]
             yield from _differences(ours.get(key), theirs.get(key), (*path, key))
     elif ours != theirs:
         before, after = (value["network"] if isinstance(value, dict) else value for value in (ours, theirs))
+        if path[-1] == "checksum":
+            before, after = before[:12], after[:12]
         yield f"{'.'.join(path)}: {before or 'none'} → {after or 'none'}"

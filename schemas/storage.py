@@ -20,6 +20,7 @@ Location = str | os.PathLike[str]
 
 TEMPORARY_PREFIX = ".framesift-"
 EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3", "s3a": "s3"}
+WEB = {"client_kwargs": {"trust_env": True}}  # or aiohttp ignores https_proxy
 CLIENT_PACKAGES = ("aiohttp", "botocore", "aiobotocore", "s3fs", "gcsfs", "google", "fsspec")
 LASTING_ERRORS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
@@ -76,7 +77,7 @@ def locate(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:
     protocol = url.partition("://")[0]
     try:
         # A cached listing would hide other jobs' commits.
-        return fsspec.url_to_fs(url, use_listings_cache=False)
+        return fsspec.url_to_fs(url, use_listings_cache=False, **WEB if protocol in ("http", "https") else {})
     except ImportError as error:
         fix = f"install framesift[{EXTRAS[protocol]}]" if protocol in EXTRAS else str(error)
         raise FramesiftError(f"{protocol}:// needs another package: {fix}") from error

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from framesift.schemas.errors import DamagedStoreError, UnknownVideoError
+from framesift.schemas.errors import DamagedStoreError, UnknownVideoError, UsageError
 from framesift.schemas.features import VideoFeatures
 from framesift.schemas.header import Precision, read_header
 from framesift.schemas.index import read_index
@@ -85,6 +85,10 @@ class Store(Mapping[str, VideoFeatures]):
         """One stream, or `frame_index` or `timestamp`, of many videos at once: (video, sample, ...)."""
         from framesift.schemas import arrays, zarr_reader  # zarr is slow to import, and `info` does without
 
+        if isinstance(names, str):
+            raise UsageError(f"`read` takes a list of videos, such as [{names!r}].")
+        if array not in (known := arrays.numeric_names(self.header)):
+            raise UsageError(f"The store has no array {array!r}, only {', '.join(known)}.")
         ids = [self.resolve(name) for name in names]
         found = self._stored.select(["row", "checksums"]).take(pa.array([self._positions[i] for i in ids], pa.int64()))
         try:
@@ -92,7 +96,7 @@ class Store(Mapping[str, VideoFeatures]):
         except DAMAGE as error:
             self._arrays.pop(array, None)  # it remembers where chunks lie, which a repair may have changed
             raise self._damage(ids, array, "is missing or can't be decoded") from error
-        position = arrays.numeric_names(self.header).index(array)
+        position = known.index(array)
         for video_id, row, checksums in zip(ids, values, found["checksums"].to_pylist(), strict=True):
             if arrays.checksum(row) != checksums[position]:
                 raise self._damage([video_id], array, "is not what was written")
@@ -105,6 +109,10 @@ class Store(Mapping[str, VideoFeatures]):
         if name not in self._arrays:
             self._arrays[name] = arrays.layouts(self.header)[name].open(self.folder, name)
         return self._arrays[name]
+
+    def content_hashes(self) -> dict[str, str | None]:
+        """Each video's SHA-256, which copies of a file share. Imported videos have none."""
+        return dict(zip(self, self._stored["content_hash"].to_pylist(), strict=True))
 
     def precisions(self) -> dict[Precision, int]:
         """How many videos were computed in each."""

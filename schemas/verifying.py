@@ -41,10 +41,10 @@ class Verification:
 
 
 def verify(
-    location: Location, repair: bool = False, on_progress: Callable[[int, int], None] | None = None
+    location: Store | Location, repair: bool = False, on_progress: Callable[[int, int], None] | None = None
 ) -> Verification:
     """Checks every stored video. With `repair`, the damaged ones become pending, for the next `extract` to redo."""
-    store = open_store(location)
+    store = open_store(location.folder.url if isinstance(location, Store) else location)
     check = Check(store)
     by_shard = defaultdict(list)
     for video in store.index.records("stored"):

@@ -27,18 +27,20 @@ def random_streams(seed, shapes=SHAPES):
     return {name: rng.random((8, *shape)).astype(np.float16) for name, shape in shapes.items()}
 
 
-def stored(video_id, streams, content_hash="hash", replaces=False):
+def stored(video_id, streams, content_hash=None, replaces=False):
     points = np.arange(len(next(iter(streams.values()))), dtype=np.int32)
     streams = {name: values.astype(np.float16) for name, values in streams.items()}
     record = Record(
         video_id, "stored", f"/videos/{video_id}", 1, "v",
-        replaces=replaces, content_hash=content_hash, frames=8, duration=1.0, precision="float32",
+        replaces=replaces, content_hash=content_hash or video_id, frames=8, duration=1.0, precision="float32",
     )  # fmt: skip
     return Outcome(record, VideoFeatures(video_id, streams, points, points / 25))
 
 
-def rejected(video_id, content_hash="hash"):
-    return Outcome(Record(video_id, "rejected", f"/videos/{video_id}", 1, "v", content_hash=content_hash, reason="bad"))
+def rejected(video_id, content_hash=None):
+    return Outcome(
+        Record(video_id, "rejected", f"/videos/{video_id}", 1, "v", content_hash=content_hash or video_id, reason="bad")
+    )
 
 
 def start_job(writer, ids):

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from framesift.models.downloads import download, sha256_of
+from framesift.models.downloads import download, is_hub_offline, sha256_of
 from framesift.models.features.adapters import OWN_WEIGHTS
 from framesift.models.features.catalogue import find_backbone
 from framesift.schemas.errors import FramesiftError
@@ -36,9 +36,10 @@ def fetch_weights(name: str, location: str, sha256: str | None) -> tuple[Path, s
         if not actual.startswith(sha256 or ""):
             raise FramesiftError(f"The checksum of {path.resolve()} is {actual}, but should be {sha256}.")
     except FramesiftError as error:
+        quick = "" if "resnet50" in location else " `--recipe quick` needs only ResNet-50."
         raise FramesiftError(
-            f"Can't get the {name} weights. {error} Give copies with --appearance-weights or --motion-weights, "
-            "or start a store with --recipe quick, which needs only ResNet-50."
+            f"Can't get the {name} weights. {error} Copy the Hugging Face and torch caches from a machine that has "
+            f"them, or give `extract` a file as --{name}-weights.{quick}"
         ) from error
     return path, actual
 
@@ -96,7 +97,11 @@ def _from_hub(repository: str) -> Path:
         cached = huggingface_hub.try_to_load_from_cache(repository, HUB_FILE)
         return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, HUB_FILE))
     except Exception as error:
-        raise FramesiftError(f"Can't download {repository} from Hugging Face ({type(error).__name__}).") from error
+        is_unreached = isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError)
+        cause = (
+            "HF_HUB_OFFLINE is set" if is_hub_offline() else "no connection" if is_unreached else type(error).__name__
+        )
+        raise FramesiftError(f"Can't download {repository} from Hugging Face ({cause}).") from error
 
 
 def _read_checkpoint(path: Path) -> dict[str, Any]:

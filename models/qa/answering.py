@@ -68,6 +68,8 @@ def answer(
     device: str = "auto",
 ) -> Answer:
     """For features made by the run's recipe, such as `store["cat"]`. `framesift.pipeline.ask` takes a video file."""
+    if not isinstance(video, VideoFeatures):
+        raise UsageError("`answer` takes features, such as store[id]. For a video file, use framesift.pipeline.ask.")
     run, where = open_run(run), resolve_devices(device)[0]
     row, model = pose(run, question, choices, top), run.best_model(where)
     for name in model.streams:

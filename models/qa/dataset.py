@@ -20,10 +20,11 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         self,
         store: Store | Location,
         videos: Iterable[str] | None = None,
-        streams: Sequence[str] | None = None,
+        streams: Iterable[str] | None = None,
         dtype: torch.dtype = torch.float32,
     ) -> None:
         self.store = as_store(store)
+        videos, streams = ([names] if isinstance(names, str) else names for names in (videos, streams))
         self.ids = list(self.store if videos is None else map(self.store.resolve, videos))
         self.streams = list(self.store.recipe.streams if streams is None else streams)
         self.dtype = dtype

@@ -77,15 +77,17 @@ class Report:
 def evaluate(
     run: Run | Location,
     store: Store | Location,
-    questions: Questions,
+    questions: Questions | None = None,
     *,
     split: str = "test",
     skip_missing: bool = False,
     device: str = "auto",
 ) -> Report:
-    """Scores the run's best checkpoint. `split` is train, val, test or all."""
+    """Scores the run's best checkpoint, by default on its own questions. `split` is train, val, test or all."""
     run, store, where = open_run(run), as_store(store), resolve_devices(device)[0]
     run.check_store(store)
+    if questions is None and not (questions := run.read_questions()):
+        raise UsageError(f"{run.folder} has no copy of its questions. Name their table.")
     asked = rows_of_split(run, store, as_rows(questions), split)
     rows = in_store(asked, store, skip_missing)
     model, task = run.best_model(where), run.task
@@ -114,7 +116,7 @@ def evaluate(
         questions_by_type={name: len(of_type[name]) for name in types},
         skipped=len(asked) - len(rows),
         unknown_answers=sum(example.target == UNKNOWN_ANSWER for example in examples),
-        on_training_videos=sum(run.manifest.splits.get(row.video) == "train" for row in rows),
+        on_training_videos=_on_training_videos(run, store, rows),
         other_figures=task.other_figures(answers, rows),
         predictions=[
             Prediction(row.video, row.question, row.type, row.answer, answer, probability, row.is_answered_by(answer))
@@ -142,6 +144,13 @@ def rows_of_split(run: Run, store: Store, questions: Sequence[Question], split: 
         return chosen
     present = " and ".join(name for name in SPLITS if any(row.split == name for row in rows))
     raise FramesiftError(f"The table has no {split} questions, only {present}. Pick one with --split.")
+
+
+def _on_training_videos(run: Run, store: Store, rows: Sequence[Question]) -> int:
+    """Under any name, since a copy of a training video is not held out either."""
+    contents = store.content_hashes()
+    trained = {contents.get(video) or video for video, split in run.manifest.splits.items() if split == "train"}
+    return sum((contents[row.video] or row.video) in trained for row in rows)
 
 
 def _inert(cell: Any) -> Any:

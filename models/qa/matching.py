@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from framesift.schemas import FramesiftError, Store, UnknownVideoError
 from framesift.schemas.questions import Question
+from framesift.schemas.store import without_suffix
 
 NAMES_SHOWN = 10
 
@@ -44,4 +45,8 @@ def _reason(name: str, store: Store) -> str:
     try:
         return store.resolve(name)
     except UnknownVideoError as error:
-        return name if str(error).startswith(f"{store.folder} has no") else str(error)
+        if not str(error).startswith(f"{store.folder} has no"):
+            return str(error)
+    stem = without_suffix(PureWindowsPath(name).name).casefold()
+    similar = (video for video in store if without_suffix(video).rpartition("/")[2].casefold() == stem)
+    return next((f"{name} (did you mean {video}?)" for video in similar), name)

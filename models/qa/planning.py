@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -77,8 +77,17 @@ def plan_training(
     settings = replace(settings, task=task_name)
     check_folder(folder, found, store, settings)
     rows = in_store(with_store_ids(asked, store), store, skip_missing)
-    data = Data(store, rows, hold_out(rows, settings.split_seed), skipped=len(asked) - len(rows))
+    data = Data(store, rows, choose_splits(rows, store, settings.split_seed, [folder]), skipped=len(asked) - len(rows))
     return plan_run(folder, found, data, settings, source)
+
+
+def choose_splits(rows: Sequence[Question], store: Store, seed: int, runs: Iterable[Folder]) -> dict[str, Split]:
+    """Those that one of the runs has been trained with, so that it can go on; else new ones."""
+    on_offer = hold_out(rows, seed, {}).keys()
+    for folder in filter(_has_epochs, runs):
+        if (saved := find_manifest(folder)) and saved.splits.keys() == on_offer:
+            return saved.splits
+    return hold_out(rows, seed, store.content_hashes())
 
 
 def settle(given: Mapping[str, Any], saved: Settings | None = None) -> tuple[Settings, str]:
@@ -132,6 +141,7 @@ def _full_name(word_vectors: str) -> str:
 def _check_settings(folder: Folder, saved: Settings, wanted: Settings) -> None:
     before, after = saved.flat(), wanted.flat()
     if changed := [name for name in after if name not in MAY_CHANGE and before.get(name) != after[name]]:
+        changed = ["model"] if "model" in changed else changed  # the rest follows from it
         differences = "; ".join(f"{name}: {before.get(name)} → {after[name]}" for name in changed)
         raise FramesiftError(
             f"{folder} was started with other settings ({differences}). Leave them out to resume it, "
@@ -140,7 +150,6 @@ def _check_settings(folder: Folder, saved: Settings, wanted: Settings) -> None:
 
 
 def fingerprint(rows: Sequence[Question], store: Store) -> str:
-    stored = store.index.where("stored")
-    content = dict(zip(stored["id"].to_pylist(), stored["content_hash"].to_pylist(), strict=True))
+    content = store.content_hashes()
     facts = [(q.split, q.video, content[q.video], q.question, q.choices, q.answer) for q in rows]
     return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]

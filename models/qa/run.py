@@ -21,6 +21,7 @@ from framesift.models.qa.settings import Settings, model_class
 from framesift.models.qa.tasks import Task
 from framesift.models.qa.vocabulary import Vocabulary
 from framesift.schemas import FramesiftError, Recipe, Store
+from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.questions import Question, Split
 from framesift.schemas.storage import TEMPORARY_PREFIX, Folder, Location
 
@@ -58,7 +59,7 @@ def open_run(location: "Run | Location") -> "Run":
         return location
     folder = Folder(location)
     if (manifest := find_manifest(folder)) is None:
-        raise FramesiftError(f"There is no run at {folder}. `framesift train STORE QUESTIONS RUN_DIR` makes one.")
+        raise WrongPlaceError(f"There is no run at {folder}. `framesift train STORE QUESTIONS RUN_DIR` makes one.")
     return Run(folder, manifest)
 
 
@@ -175,7 +176,7 @@ class Run:
             rows = map(json.loads, (self.folder.read_if_present(QUESTIONS) or b"").splitlines())
             return [Question(**row | {"choices": tuple(row["choices"])}) for row in rows]
         except (ValueError, TypeError, KeyError) as error:
-            raise FramesiftError(f"{self.folder}/{QUESTIONS} is damaged. Name the table with --questions.") from error
+            raise FramesiftError(f"{self.folder}/{QUESTIONS} is damaged. Name the questions' table instead.") from error
 
     def write_history(self, history: Sequence[Epoch]) -> None:
         rows = [Epoch.__struct_fields__, *map(msgspec.structs.astuple, history)]
@@ -189,7 +190,7 @@ def check_is_free(folder: Folder) -> None:
     except NotADirectoryError:
         is_free = False
     if not is_free:
-        raise FramesiftError(f"{folder} exists and is not a run. Name a new or empty folder.")
+        raise WrongPlaceError(f"{folder} exists and is not a run. Name a new or empty folder.")
 
 
 @contextmanager

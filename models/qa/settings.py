@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 import msgspec
 from msgspec import Meta, Struct
 
 from framesift.schemas.errors import UsageError
+from framesift.schemas.storage import Location
 
 if TYPE_CHECKING:
     from framesift.models.qa.model import QaModel
@@ -40,6 +41,24 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def flat(self) -> dict[str, Any]:
         fields = msgspec.structs.asdict(self)
         return fields.pop("options") | fields
+
+
+class SettingChanges(TypedDict, total=False):
+    """`Settings` as keywords, each the `framesift train` flag of that name. None leaves one as it is."""
+
+    model: str | None
+    options: Mapping[str, Any] | None
+    task: str | None
+    epochs: int | None
+    batch_size: int | None
+    learning_rate: float | None
+    halve_every: int | None
+    patience: int | None
+    length_buckets: int | None
+    max_answers: int | None
+    word_vectors: Location | None
+    seed: int | None
+    split_seed: int | None
 
 
 def model_class(name: str) -> type["QaModel"]:

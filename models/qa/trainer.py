@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
 import numpy as np
@@ -24,6 +24,7 @@ from framesift.models.qa.model import QaModel
 from framesift.models.qa.planning import Plan, plan_training
 from framesift.models.qa.prediction import predict
 from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run, sole_writer
+from framesift.models.qa.settings import SettingChanges
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.schemas import FramesiftError, Store
 from framesift.schemas.questions.table import Questions, as_rows
@@ -54,9 +55,9 @@ def train(
     precision: str = "auto",
     features: str = "auto",
     on_progress: Callable[[Progress], None] = lambda progress: None,
-    **settings: Any,
+    **settings: Unpack[SettingChanges],
 ) -> Run:
-    """Fits a model, or goes on with the one in `run_dir`. `settings` are fields of `Settings`, such as `epochs`."""
+    """Fits a model, or goes on with the one in `run_dir`. Each flag of `framesift train` is a keyword."""
     store, where = as_store(store), resolve_devices(device)[0]
     plan = plan_training(store, as_rows(questions), Folder(run_dir), settings, skip_missing)
     return carry_out(plan, where, precision, partial(FeatureSource, store, device=where, place=features), on_progress)

@@ -3,20 +3,21 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
 from framesift.models.qa.matching import in_store, with_store_ids
-from framesift.models.qa.planning import Data, Plan, check_folder, plan_run, settle
+from framesift.models.qa.planning import Data, Plan, check_folder, choose_splits, plan_run, settle
 from framesift.models.qa.run import find_manifest
 from framesift.models.qa.settings import Settings
 from framesift.schemas import FramesiftError, Store, UsageError
-from framesift.schemas.questions import Question
-from framesift.schemas.questions.selection import hold_out, select_task
+from framesift.schemas.questions import Question, Split
+from framesift.schemas.questions.selection import select_task
 from framesift.schemas.storage import Folder
 from framesift.schemas.store import as_store
 
@@ -57,7 +58,9 @@ def plan_variants(
             if twin := next((other for other in drafts if drafts[other] == draft), None):
                 raise UsageError(f"It is the same as {twin!r}. Say what differs, as in 'no SLC: slc=false'.")
             drafts[name] = draft
-    shared = _shared_data(list(stores.values()), asked, seeded[0][0].split_seed, skip_missing)
+    runs = (_folder_of(folder, name, seed) for name in drafts for seed in seeds)
+    splits_of = partial(choose_splits, store=store, seed=seeded[0][0].split_seed, runs=runs)
+    shared = _shared_data(list(stores.values()), asked, splits_of, skip_missing)
 
     planned = []
     for name, (url, seeded) in drafts.items():
@@ -88,7 +91,12 @@ def _merged(common: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
     return {**common, **settings, "options": {**(common.get("options") or {}), **changes.get("options", {}), **options}}
 
 
-def _shared_data(stores: list[Store], asked: list[Question], split_seed: int, skip_missing: bool) -> dict[str, Data]:
+def _shared_data(
+    stores: list[Store],
+    asked: list[Question],
+    splits_of: Callable[[list[Question]], dict[str, Split]],
+    skip_missing: bool,
+) -> dict[str, Data]:
     """Stores may lack different videos, and name them differently. The splits are made once, by the first's names."""
     rows = asked
     for store in stores:
@@ -96,7 +104,7 @@ def _shared_data(stores: list[Store], asked: list[Question], split_seed: int, sk
         present = {row.video for row in in_store(found, store, skip_missing)}
         rows = [row for row, named in zip(rows, found, strict=True) if named.video in present]
     in_each = [with_store_ids(rows, store) for store in stores]
-    splits, shared = hold_out(in_each[0], split_seed), {}
+    splits, shared = splits_of(in_each[0]), {}
     for store, named in zip(stores, in_each, strict=True):
         pairs = zip(in_each[0], named, strict=True)
         own = {row.video: splits[first.video] for first, row in pairs if first.video in splits}

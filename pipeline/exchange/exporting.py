@@ -102,13 +102,14 @@ def _batches(store: Store, cells: bool, on_progress: OnProgress) -> Batches:
 
 
 def _write_hcrn(store: Store, batches: Batches, numbers: dict[str, int], out: Folder, prefix: str, cells: bool) -> None:
+    h5py = hdf5.h5py()
     if out.is_local:
         Path(out.url).mkdir(parents=True, exist_ok=True)
     # The files get their names only when they are whole.
     with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=out.url if out.is_local else None) as scratch:
         with _naming_failures(out), ExitStack() as held:
             paths = {name: Path(scratch, hdf5.file_name(prefix, name)) for name in store.recipe.streams}
-            files = {name: held.enter_context(hdf5.h5py().File(path, "w")) for name, path in paths.items()}
+            files = {name: held.enter_context(h5py.File(path, "w")) for name, path in paths.items()}
             row = 0
             for ids, streams in batches:
                 for name, values in streams.items():

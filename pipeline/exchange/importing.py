@@ -2,11 +2,13 @@
 
 import hashlib
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -43,7 +45,7 @@ class Source:
 
 
 def import_features(
-    files: Iterable[Location],
+    files: Location | Iterable[Location],
     store: Location,
     *,
     questions: Questions | None = None,
@@ -58,7 +60,7 @@ def import_features(
     folder = Folder(store)
     header = find_header(folder)
     with ExitStack() as held:
-        sources = _open(files, first_number, held)
+        sources = _open([files] if isinstance(files, str | os.PathLike) else files, first_number, held)
         wanted = _header(sources)
         names = _names(sources, questions)
         header = header or create_header(folder, wanted)
@@ -80,9 +82,16 @@ def import_features(
     return open_store(store)
 
 
+def _files_at(url: str) -> list[str]:
+    """A folder stands for the HDF5 files in it."""
+    filesystem, path = locate(url)
+    names = Folder(url).names() if not url.startswith("http") and filesystem.isdir(path) else []
+    return [f"{url.rstrip('/')}/{name}" for name in names if name.endswith((".h5", ".hdf5"))] or [url]
+
+
 def _open(files: Iterable[Location], first_number: int | None, held: ExitStack) -> dict[str, Source]:
     sources: dict[str, Source] = {}
-    for url in map(absolute, files):
+    for url in chain.from_iterable(map(_files_at, map(absolute, files))):
         if url.endswith(hdf5.MAPPING_SUFFIX):  # it comes along when a shell expands `out/*`
             continue
         filesystem, path = locate(url)

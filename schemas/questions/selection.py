@@ -1,6 +1,7 @@
 """Which rows a run uses: one task, and its splits."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -33,15 +34,18 @@ def select_task(questions: Sequence[Question], name: str | None) -> tuple[str, l
     raise UsageError(f"The table has no questions of the task {name!r}, only of {', '.join(present)}.")
 
 
-def hold_out(questions: Sequence[Question], seed: int) -> dict[str, Split]:
-    """The split of each video on offer for training. A tenth of them fill each split that the table lacks."""
+def hold_out(questions: Sequence[Question], seed: int, contents: Mapping[str, str | None]) -> dict[str, Split]:
+    """The split of each video on offer for training. A tenth of them fill each split that the table lacks.
+
+    Videos that have the same hash in `contents` are copies, and count as one.
+    """
     given = {question.split for question in questions}
     wanted: list[Split] = [split for split in ("val", "test") if split not in given]
+    copies = defaultdict(list)
+    for video in sorted({row.video for row in assign_splits(questions, {}, "train") if row.split == "train"}):
+        copies[contents.get(video) or video].append(video)
     # Ranking by hash makes the choice independent of the rows' order and of any library's generator.
-    pool = sorted(
-        {question.video for question in assign_splits(questions, {}, "train") if question.split == "train"},
-        key=lambda video: hashlib.sha256(f"{seed} {video}".encode()).digest(),
-    )
+    pool = sorted(copies.values(), key=lambda videos: hashlib.sha256(f"{seed} {videos[0]}".encode()).digest())
     if not pool:
         splits = " and ".join(sorted(filter(None, given)))
         raise FramesiftError(f"There are no training questions: the file's name or split column makes them {splits}.")
@@ -49,7 +53,7 @@ def hold_out(questions: Sequence[Question], seed: int) -> dict[str, Split]:
         raise FramesiftError(f"Too few training videos ({len(pool)}) to set some aside for {' and '.join(wanted)}.")
     size = max(1, round(HELD_OUT_SHARE * len(pool)))
     held = [split for split in wanted for _ in range(size)]
-    return {video: held[rank] if rank < len(held) else "train" for rank, video in enumerate(pool)}
+    return {video: held[rank] if rank < len(held) else "train" for rank, videos in enumerate(pool) for video in videos}
 
 
 def assign_splits(questions: Sequence[Question], made: Mapping[str, Split], otherwise: Split) -> list[Question]:

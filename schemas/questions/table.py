@@ -2,17 +2,23 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from framesift.schemas.cells import read_rows
+from framesift.schemas.cells import PlacedRows, read_rows, record_rows
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.questions.formats import FORMATS, MSVD_MAPPING, recognise, split_in_name, to_question
 from framesift.schemas.questions.question import Question
 from framesift.schemas.storage import Location, absolute, read_if_present, redact, write_file
 
-Questions = Location | Sequence[Question]  # a file, or its rows
+
+class DataFrame(Protocol):
+    def to_dict(self, orient: Any, /) -> Any: ...
+
+
+Questions = Location | Sequence[Question] | Sequence[dict[str, Any]] | DataFrame  # a file, or its rows
 
 MARK = b"framesift_questions"
 NOT_TEXT = {"choices": pa.list_(pa.string()), "video_number": pa.int64()}
@@ -24,24 +30,37 @@ def read_questions(file: Location, format: str | None = None) -> list[Question]:
     if format is not None and format not in FORMATS:
         raise UsageError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
     location = absolute(file)
-    name, split = redact(os.fspath(file)), split_in_name(location)
-    questions, rewrite = [], None
+    name = redact(os.fspath(file))
     try:
-        for place, row in read_rows(location, _is_header, "the columns video, question and answer"):
-            rewrite = rewrite or FORMATS[format or recognise(location, row)](location)
-            try:
-                questions.append(to_question(rewrite(row), split))
-            except ValueError as error:
-                raise FramesiftError(f"{name}, {place}: {error}.") from error
+        rows = read_rows(location, _is_header, "the columns video, question and answer")
+        return _to_questions(rows, name, location, format)
     except ValueError as error:
         raise FramesiftError(f"{name}: {error}.") from error
-    if not questions:
-        raise FramesiftError(f"{name} holds no questions.")
-    return questions
 
 
 def as_rows(questions: Questions) -> list[Question]:
-    return read_questions(questions) if isinstance(questions, str | os.PathLike) else list(questions)
+    if isinstance(questions, str | os.PathLike):
+        return read_questions(questions)
+    rows: list[Any] = questions.to_dict("records") if hasattr(questions, "to_dict") else list(questions)
+    if all(isinstance(row, Question) for row in rows):
+        return rows
+    try:
+        return _to_questions(record_rows(rows), "The questions", "", "table")
+    except ValueError as error:
+        raise UsageError(f"The questions: {error}.") from error
+
+
+def _to_questions(rows: PlacedRows, name: str, location: str, format: str | None) -> list[Question]:
+    questions, rewrite, split = [], None, split_in_name(location)
+    for place, row in rows:
+        rewrite = rewrite or FORMATS[format or recognise(location, row)](location)
+        try:
+            questions.append(to_question(rewrite(row), split))
+        except ValueError as error:
+            raise FramesiftError(f"{name}, {place}: {error}.") from error
+    if not questions:
+        raise FramesiftError(f"{name} holds no questions.")
+    return questions
 
 
 def write_questions(questions: Sequence[Question], out: Location) -> None:

@@ -1,5 +1,7 @@
 import json
+import signal
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -55,7 +57,11 @@ def test_extract_info_and_verify(framesift, tiny, tmp_path):
         ("extract videos store --recipe quick --device cuda:99", 1, "cuda:99 was asked for"),
         ("extract videos store --appearance none --motion-weights gone.pth", 1, "--recipe quick"),
         ("extract videos store --appearance none --motion-weights videos/v00.mp4", 1, "not a file of weights"),
-        ("info videos", 1, "not a framesift store"),
+        ("info videos", 1, "not a framesift store.\nUsage: framesift info STORE\n"),
+        ("evaluate videos store", 1, "Usage: framesift evaluate RUN_DIR STORE QUESTIONS"),
+        ("compare store questions.csv runs mstr tmfc", 2, "did you mean tmcf?"),
+        ("compare store questions.csv mstr tmcf", 2, "looks like a variant"),
+        ("extract videos store --skip-missing", 2, "is for --from"),
         ("info store", 1, "no store at"),
         ("sample nowhere.mp4", 1, "does not exist"),
         ("sample videos", 1, "Is a directory"),
@@ -68,6 +74,28 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(framesift, tmp_path, argu
     result = framesift(*arguments.split())
     assert result[:2] == (status, "") and message in result[2]
     assert not (tmp_path / "store").exists()
+
+
+def test_the_version_and_short_help(framesift):
+    assert framesift("--version")[:2] == (0, version("framesift") + "\n")
+    assert "--recipe" in framesift("extract", "-h")[1]
+
+
+def test_regenerating_can_do_without_a_deleted_video(framesift, tiny, tmp_path):
+    gone, _ = write_collection(tmp_path / "videos", 2)
+    framesift("extract", "videos", "store", "--recipe", tiny)
+    gone.unlink()
+    status, _, err = framesift("extract", "--from", "store", "new", "--motion", "none")
+    assert status == 1 and "1 stored and 0 rejected" in err and "add --skip-missing" in err
+    assert framesift("extract", "--from", "store", "new", "--skip-missing")[0] == 0
+    facts = json.loads(framesift("info", "new", "--json")[1])
+    assert (facts["videos"], facts["pending"]) == (1, 0)
+
+
+def test_ctrl_c_says_how_to_go_on(framesift, monkeypatch):
+    monkeypatch.setattr("framesift.schemas.open_store", lambda store: signal.raise_signal(signal.SIGINT))
+    status, _, err = framesift("info", "store")
+    assert status == 130 and "run the same command" in err
 
 
 def test_sample(framesift, awkward, tmp_path):

@@ -2,8 +2,7 @@ import math
 from itertools import accumulate
 
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from framesift.pipeline.sampling import frames_around, sample_points
 from framesift.schemas import Sampler

@@ -10,8 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import zarr
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from framesift.schemas import open_store, storage, verify
 from framesift.schemas.storage import Folder, redact

@@ -1,4 +1,5 @@
 import hashlib
+import socket
 
 import msgspec
 import pytest
@@ -51,6 +52,16 @@ def test_the_published_resnext_checkpoint_downloads_once_and_loads(tmp_path):
     assert "SECRET" not in stream.weights
     loaded = load_body("motion", stream).state_dict()
     assert all(torch.equal(loaded[key[7:]], values) for key, values in state.items() if ".fc." not in key)
+
+
+def test_downloads_go_through_the_users_proxy(tmp_path, monkeypatch):
+    (tmp_path / "weights").write_text("here")
+    with serving_files(tmp_path) as address, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        with pytest.raises(FramesiftError, match=str(deaf.getsockname()[1])):
+            download(f"http://{address}/weights")
 
 
 def test_a_wrong_or_missing_download_is_an_error_that_names_the_ways_out(tmp_path):

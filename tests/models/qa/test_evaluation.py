@@ -1,6 +1,7 @@
 import csv
 import json
 
+import pandas
 import pytest
 from msgspec.structs import replace
 
@@ -8,6 +9,7 @@ from framesift.models import answer, evaluate, train
 from framesift.models.qa.tasks import UNKNOWN_ANSWER, fit_task
 from framesift.schemas import FramesiftError, UsageError, open_store
 from framesift.schemas.questions import Question, read_questions
+from tests import stores
 from tests.models.qa.made_up import SMALL, make_questions, make_store, real_data
 
 QUESTIONS = make_questions()
@@ -103,3 +105,19 @@ def test_the_priors_of_tgif_qa():
     task, test, guesses, prior = prior_of("tgif-qa", "Train_count_question.csv", "Test_count_question.csv")
     assert prior == pytest.approx(6.92, abs=0.005)
     assert task.other_figures(guesses, test)["prior_zeros_raised"] == pytest.approx(5.63, abs=0.005)
+
+
+def test_a_copy_of_a_training_video_is_not_held_out(tmp_path, monkeypatch):
+    stored = stores.stored
+    monkeypatch.setattr(stores, "stored", lambda video, streams: stored(video, streams, video.replace("v3", "v0")))
+    splits = ("train", "val", "test", "test")
+    questions = [{"Video": f"v{n}", "Question": "Who?", "Answer": n, "Split": split} for n, split in enumerate(splits)]
+    run = train(store := make_store(tmp_path / "store", 4), questions, tmp_path / "run", epochs=1, **SMALL)
+    report = evaluate(run, store)
+    assert (report.questions, report.on_training_videos) == (2, 1)
+    assert evaluate(run, store, pandas.DataFrame(questions)) == report
+
+
+def test_a_name_that_is_nearly_an_id_gets_a_suggestion(small_run, small_store):
+    with pytest.raises(FramesiftError, match=r"other/V1.avi \(did you mean clips/v1.mp4\?\)"):
+        evaluate(small_run, small_store, [Question("other/V1.avi", "Who?", "me")])

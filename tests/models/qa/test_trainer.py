@@ -3,20 +3,19 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from msgspec.structs import replace
 from PIL import Image
 
 from framesift.models import evaluate, open_run, train
-from framesift.models.qa import feature_source
-from framesift.models.qa import settings as run_settings
+from framesift.models.qa import feature_source, settings as run_settings
 from framesift.models.qa.backpropagation import Backpropagation
 from framesift.models.qa.batches import Example, encode, load, shuffled
 from framesift.models.qa.curves import draw_curves
@@ -25,6 +24,7 @@ from framesift.models.qa.run import sole_writer
 from framesift.schemas import FramesiftError, UsageError, open_store
 from framesift.schemas.questions import Question
 from framesift.schemas.storage import Folder
+from tests import stores
 from tests.models.qa.made_up import (
     DEVICES,
     SMALL,
@@ -94,6 +94,7 @@ def test_the_seed_decides_the_weights_but_not_the_splits(small_store, tmp_path, 
 KILLED = """
 import os, signal, sys
 from framesift.models import train
+from tests import stores
 from tests.models.qa.made_up import SMALL, make_questions
 
 def kill(now):
@@ -341,7 +342,10 @@ def test_a_flipped_bit_in_a_checkpoint_is_noticed(small_run, small_store, tmp_pa
         evaluate(run, small_store, QUESTIONS)
 
 
-def test_a_version_1_run_still_answers_and_resumes(small_store, tmp_path):
+def test_a_version_1_run_still_answers_and_resumes(tmp_path, monkeypatch):
+    # Its videos are all copies of one file, which new splits would keep together.
+    monkeypatch.setattr(stores, "stored", partial(stores.stored, content_hash="hash"))
+    small_store = make_store(tmp_path / "store")
     run = shutil.copytree(VERSION_1, tmp_path / "run")
     expected = [json.loads(line) for line in (run / "predictions.jsonl").read_text().splitlines()]
     predictions = evaluate(run, small_store, QUESTIONS, device="cpu").predictions

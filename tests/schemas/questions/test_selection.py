@@ -1,8 +1,7 @@
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.questions import Question
@@ -36,30 +35,38 @@ def test_numbers_are_counts_only_when_asked():
 
 
 def test_only_missing_splits_are_made():
-    assert Counter(hold_out(rows(100), 0).values()) == {"train": 80, "val": 10, "test": 10}
-    assert Counter(hold_out(rows(100, "train") + rows(5, "test"), 0).values()) == {"train": 90, "val": 10}
-    assert set(hold_out(rows(9, "train") + rows(5, "test") + rows(5, "val"), 0).values()) == {"train"}
-    assert hold_out(rows(100), 0) != hold_out(rows(100), 1)
+    assert Counter(hold_out(rows(100), 0, {}).values()) == {"train": 80, "val": 10, "test": 10}
+    assert Counter(hold_out(rows(100, "train") + rows(5, "test"), 0, {}).values()) == {"train": 90, "val": 10}
+    assert set(hold_out(rows(9, "train") + rows(5, "test") + rows(5, "val"), 0, {}).values()) == {"train"}
+    assert hold_out(rows(100), 0, {}) != hold_out(rows(100), 1, {})
 
 
 def test_too_little_to_train_on():
     with pytest.raises(FramesiftError, match="Too few training videos"):
-        hold_out(rows(2), 0)
+        hold_out(rows(2), 0, {})
     with pytest.raises(FramesiftError, match="no training questions"):
-        hold_out(rows(9, "val"), 0)
+        hold_out(rows(9, "val"), 0, {})
 
 
 def test_a_row_with_no_split_follows_its_video():
     questions = [*rows(1, "test"), Question("test0", "How?", "so"), *rows(5)]
-    assert assign_splits(questions, hold_out(questions, 0), "train")[1].split == "test"
+    assert assign_splits(questions, hold_out(questions, 0, {}), "train")[1].split == "test"
 
 
 @settings(max_examples=50, deadline=None, derandomize=True)
 @given(st.lists(st.integers(3, 40)), st.integers(0, 9))
 def test_made_splits_share_no_video_and_ignore_the_order_of_rows(numbers, seed):
     questions = [Question(str(number), "Why?", "so") for number in (0, 1, 2, *numbers)]
-    made = hold_out(questions, seed)
+    made = hold_out(questions, seed, {})
     pairs = {(row.video, row.split) for row in assign_splits(questions, made, "train")}
     assert len(pairs) == len({row.video for row in questions})
     assert {split for _, split in pairs} == {"train", "val", "test"}
-    assert made == hold_out(questions[::-1], seed)
+    assert made == hold_out(questions[::-1], seed, {})
+
+
+def test_copies_of_a_file_stay_in_one_split():
+    questions = rows(60)
+    contents = {question.video: f"hash {number % 20}" for number, question in enumerate(questions)}
+    made = hold_out(questions, 0, contents)
+    assert len({(contents[video], split) for video, split in made.items()}) == 20
+    assert Counter(made.values()) == {"train": 48, "val": 6, "test": 6}

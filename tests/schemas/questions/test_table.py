@@ -6,8 +6,7 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from framesift.schemas import FramesiftError, UsageError, cells
 from framesift.schemas.questions import Question, import_questions, read_questions

@@ -1,0 +1,12 @@
+from .errors import (
+    BadVideoError as BadVideoError,
+    DamagedStoreError as DamagedStoreError,
+    FramesiftError as FramesiftError,
+    UnknownVideoError as UnknownVideoError,
+    UsageError as UsageError,
+)
+from .features import VideoFeatures as VideoFeatures
+from .recipe import Recipe as Recipe, Sampler as Sampler, Stream as Stream
+from .records import Record as Record
+from .store import Store as Store, open_store as open_store
+from .verifying import verify as verify
