@@ -2,7 +2,9 @@
 
 import copy
 import operator
+import threading
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import fx, nn
@@ -17,12 +19,31 @@ Norm = nn.BatchNorm2d | nn.BatchNorm3d
 # Given a convolution and whether a ReLU follows, a module that takes the input and perhaps a shortcut.
 Fuser = Callable[[Conv, bool], nn.Module]
 
+_tracing = threading.Lock()
+
+
+class ThisThreadsTracer(fx.Tracer):
+    """While it traces, torch sends every thread's module calls to a tracer. Lanes at work must be let through."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.thread = threading.get_ident()
+
+    def call_module(self, module: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self.thread:
+            return forward(*args, **kwargs)
+        return super().call_module(module, forward, args, kwargs)
+
+    def getattr(self, name: str, value: Any, cache: dict[str, Any]) -> Any:
+        return super().getattr(name, value, cache) if threading.get_ident() == self.thread else value
+
 
 def fuse(body: nn.Module, make_fused: Fuser) -> fx.GraphModule | None:
     """A new module, or None when `body` is more than a plain convolutional network. `body` stays as it is."""
     if not all(map(_is_plain, body.modules())):
         return None
-    graph = fx.Tracer().trace(body)
+    with _tracing:
+        graph = ThisThreadsTracer().trace(body)
     modules = {node: body.get_submodule(str(node.target)) for node in graph.nodes if node.op == "call_module"}
     for node, module in modules.items():
         if isinstance(module, nn.Identity):

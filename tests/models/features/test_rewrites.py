@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch import nn
@@ -92,3 +94,16 @@ def test_fusing_spares_a_shortcut_that_is_read_again():
 
     body, x = Twice().eval().requires_grad_(False), channels_last(torch.randn(1, 8, 6, 6))
     assert relative_error(fuse(body, fused_for(torch.device("cpu")))(x), body(x)) < 1e-5
+
+
+def test_other_threads_can_run_their_networks_while_one_is_being_fused():
+    other, x, found = nn.Sequential(nn.Linear(2, 2)), torch.ones(2), []
+
+    class Slow(nn.Module):
+        def forward(self, pictures):
+            with ThreadPoolExecutor(1) as thread:
+                found.append(thread.submit(other, x).result())
+            return pictures
+
+    fuse(Slow(), FusedConv)
+    assert torch.equal(found[0], other(x))
