@@ -21,7 +21,7 @@ def test_from_a_spreadsheet_to_a_report(tmp_path):
     store, sheet, table, run = make_store(tmp_path / "store"), *(tmp_path / n for n in ("q.csv", "q.parquet", "run"))
     rows = [f"{q.video};{q.question};{q.answer};[bold]{q.task}" for q in make_questions("count")]
     sheet.write_text("\n".join(["Video;Question;Answer;Type", *rows, "ghost;How many?;1;"]))
-    assert framesift("questions", "import", sheet, table).stdout.startswith("41 questions about 41 videos")
+    assert framesift("questions", "import", sheet, table).stdout.startswith("41 questions about 41 video names")
 
     small = ["--option", "size=16", "--option", "S-V2Q=false", "--word-vectors", "none", "--skip-missing"]
     trained = framesift("train", store, sheet, run, "--task", "count", "--epochs", 2, *small)

@@ -16,7 +16,7 @@ def test_the_table_and_the_json_agree(tmp_path):
     command = ["compare", store, tmp_path / "q.parquet", tmp_path / "runs", *variants, *flags]
 
     printed = framesift(*command)
-    assert "slc=false, seed 1, epoch 1/1" in printed.stderr
+    assert "slc=false (mstr), seed 1, epoch 1/1" in printed.stderr
     again = framesift(*command, "--json")
     assert "epoch" not in again.stderr
     result = json.loads(again.stdout)
