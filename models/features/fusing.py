@@ -16,6 +16,7 @@ from framesift.models.features.stems import FlatStem, SpectralStem, is_video_ste
 from framesift.models.features.winograd import WinogradConv, suits_winograd
 
 Norm = nn.BatchNorm2d | nn.BatchNorm3d
+STOCK_LAYERS = (nn.Conv2d, nn.Conv3d, nn.BatchNorm2d, nn.BatchNorm3d, nn.Linear)
 # Given a convolution and whether a ReLU follows, a module that takes the input and perhaps a shortcut.
 Fuser = Callable[[Conv, bool], nn.Module]
 
@@ -28,6 +29,9 @@ class ThisThreadsTracer(fx.Tracer):
     def __init__(self) -> None:
         super().__init__()
         self.thread = threading.get_ident()
+
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return _is_stock(module) or super().is_leaf_module(module, name)
 
     def call_module(self, module: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if threading.get_ident() != self.thread:
@@ -79,7 +83,9 @@ def fused_for(device: torch.device, dtype: torch.dtype = torch.float32) -> Fuser
         return _for_cudnn
     if not has_onednn(device):
         return FusedConv
-    return _for_onednn_float32 if dtype == torch.float32 else OneDnnConv
+    # Those rewrites are matrix products, which a program may have allowed torch to do in fewer bits.
+    is_exact = torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")  # type: ignore[attr-defined]
+    return _for_onednn_float32 if dtype == torch.float32 and is_exact else OneDnnConv
 
 
 def _for_onednn_float32(conv: Conv, relu: bool) -> nn.Module:
@@ -102,7 +108,12 @@ def _is_plain(module: nn.Module) -> bool:
     if isinstance(module, Norm) and not module.track_running_stats:
         return False
     has_weights = any(True for _ in module.parameters(recurse=False))
-    return not has_weights or type(module) in (nn.Conv2d, nn.Conv3d, nn.BatchNorm2d, nn.BatchNorm3d, nn.Linear)
+    return not has_weights or _is_stock(module)
+
+
+def _is_stock(module: nn.Module) -> bool:
+    """One of torch's own layers, or a subclass that only sets its sizes, as in torchvision's video models."""
+    return any(isinstance(module, layer) and type(module).forward is layer.forward for layer in STOCK_LAYERS)
 
 
 def _only_user(node: fx.Node) -> fx.Node | None:

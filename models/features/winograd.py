@@ -10,14 +10,14 @@ from framesift.models.features.rewrites import Conv, OneDnnConv
 
 TILE, SPAN = 4, 6  # along one axis: a tile's outputs, and the inputs that they depend on
 POINTS = (0, 1, -1, 2, -0.5)  # and infinity
-MIN_KERNELS = 64 * 128  # inputs × outputs; with fewer, the transforms cost more than they save
-MIN_TILES = 12  # with fewer, so does reading the larger weights
+MIN_WEIGHTS = 64 * 128 * 9  # with fewer, the transforms cost more than they save
+MIN_POSITIONS = 700  # in a batch; with fewer, so does reading the larger weights from memory
 BAND_TILES = 200  # worked on at once, so that they stay in the cache
 
 
 def suits_winograd(conv: Conv) -> bool:
     is_plain = set(conv.kernel_size) == {3} and {*conv.stride, *conv.padding, *conv.dilation, conv.groups} == {1}
-    return is_plain and conv.in_channels * conv.out_channels >= MIN_KERNELS
+    return is_plain and conv.weight.numel() >= MIN_WEIGHTS
 
 
 def at_points(terms: int) -> Tensor:
@@ -39,7 +39,7 @@ class WinogradConv(OneDnnConv):
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         count, _, *sizes = x.shape
         axes = len(sizes)
-        if count * math.prod(sizes) < MIN_TILES * TILE**axes:
+        if count * math.prod(sizes) < MIN_POSITIONS:
             return super().forward(x, shortcut)
         if self.spectrum is None:
             kernels = self.weight.movedim((0, 1), (-1, -2)).flatten(-2)[None]

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torchvision
 from torch import nn
 
 from framesift.models.features import resnext3d
@@ -44,7 +45,7 @@ def test_each_stem_gives_the_same_numbers(stem, shape):
     assert relative_error(stem(conv, relu=True)(x), conv(x).relu()) < 1e-5
 
 
-@pytest.mark.parametrize("shape", [(4, 14, 14), (1, 61, 83), (3, 1, 70), (1, 16, 14, 14), (2, 3, 9, 70), (1, 4, 4)])
+@pytest.mark.parametrize("shape", [(4, 14, 14), (1, 61, 83), (3, 1, 270), (1, 16, 14, 14), (2, 3, 9, 70), (1, 4, 4)])
 @pytest.mark.parametrize("has_shortcut", [False, True])
 def test_winograd_gives_the_same_numbers(shape, has_shortcut):
     if fused_for(torch.device("cpu")) is FusedConv:
@@ -63,9 +64,10 @@ def test_winograd_gives_the_same_numbers(shape, has_shortcut):
     [
         (lambda: build_body("resnet18"), (2, 3, 64, 64)),
         (lambda: build_body("resnet26"), (2, 3, 64, 64)),
+        (lambda: torchvision.models.video.r3d_18().layer2, (1, 64, 8, 28, 28)),
         (lambda: resnext3d.build_body(((128, 2), (256, 2))), (2, 3, 16, 32, 32)),
     ],
-    ids=["basic", "bottleneck", "3d"],
+    ids=["basic", "bottleneck", "subclassed", "3d"],
 )
 def test_a_fused_network_equals_the_plain_one(build, shape, rewrites_for):
     body, x = with_random_statistics(build()), channels_last(torch.randn(shape))
@@ -74,6 +76,15 @@ def test_a_fused_network_equals_the_plain_one(build, shape, rewrites_for):
     assert not any(isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d | nn.ReLU) for module in fused.modules())
     assert relative_error(fused(x), plain) < 1e-5
     assert torch.equal(body(x), plain)
+
+
+def test_no_matrix_products_stand_in_for_convolutions_where_torch_may_round_them():
+    torch.set_float32_matmul_precision("medium")
+    try:
+        layer = fused_for(torch.device("cpu"))(nn.Conv2d(128, 128, 3, padding=1), False)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert not isinstance(layer, WinogradConv)
 
 
 def test_converting_a_fused_network_leaves_the_plain_one_alone():
