@@ -2,14 +2,12 @@
 
 import threading
 from concurrent.futures import Future
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
-from framesift.pipeline.decoding.pool import DecoderPool
-from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Points
-from framesift.pipeline.previewing import Sampling, sample_video
+from framesift.pipeline.decoding.reading import Points
+from framesift.pipeline.previewing import Sampling, read_picked, sample_video
 from framesift.pipeline.regenerating import moved_to
 from framesift.pipeline.sources import SourceFile, describe_all, fetched, from_storable, storable
 from framesift.schemas.errors import BadVideoError, FramesiftError
@@ -84,9 +82,7 @@ class Sources:
             return found
         # Another build of FFmpeg can round differently, and so move a point.
         points = Points(found.frames, record.duration or 0, frame_index, timestamp)
-        with closing(DecoderPool(1, FRAME_BUDGET)) as decoder:
-            reading, _ = decoder.read(path, points, {"picked": Need((0,), None)})
-        pictures = list(reading.pixels["picked"][:, 0].transpose(0, 2, 3, 1).copy())
+        _, pictures = read_picked(path, points)
         return replace(found, frame_index=frame_index, timestamp=timestamp, pictures=pictures)
 
 
