@@ -44,6 +44,13 @@ class Clips(torch.utils.data.Dataset):
         return number, {name: take(stream) for name, stream in self.recipe.streams.items()}
 
 
+def plain_body(name, stream, device):
+    """As in a script that keeps the decoder's interleaved RGB, which is the faster layout."""
+    body = load_body(name, stream).to(device)
+    body.register_forward_pre_hook(lambda body, inputs: channels_last(*inputs))
+    return body
+
+
 @torch.inference_mode()
 def main():
     parser = argparse.ArgumentParser()
@@ -58,9 +65,7 @@ def main():
     videos, out, workers, batch, autocast = map(changes.pop, ("videos", "out", "workers", "batch", "autocast"))
     recipe = resolve_recipe(changes.pop("recipe"), changes)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    bodies = {name: load_body(name, stream).to(device) for name, stream in recipe.streams.items()}
-    for body in bodies.values():  # as in a script that keeps the decoder's interleaved RGB, which is the faster layout
-        body.register_forward_pre_hook(lambda body, inputs: channels_last(*inputs))
+    bodies = {name: plain_body(name, stream, device) for name, stream in recipe.streams.items()}
     dataset = Clips(sorted(videos.iterdir()), recipe)
     loader = torch.utils.data.DataLoader(dataset, batch, num_workers=workers, pin_memory=device == "cuda")
     out.mkdir(parents=True, exist_ok=True)

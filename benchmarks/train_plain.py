@@ -133,14 +133,13 @@ def evaluate(weights, store, table):
 @torch.inference_mode()
 def ask(weights, video, question):
     """The plain loop's features, and then the model."""
-    from benchmarks.plain_extract import Clips, channels_last, features, load_body, resolve_recipe
+    from benchmarks.plain_extract import Clips, features, plain_body, resolve_recipe
 
     recipe = resolve_recipe("mstr", {"appearance_weights": "random", "motion_weights": "random"})
     _, pixels = Clips([video], recipe)[0]
     made = {}
     for name, stream in recipe.streams.items():
-        body = load_body(name, stream).to(DEVICE)
-        body.register_forward_pre_hook(lambda body, inputs: channels_last(*inputs))
+        body = plain_body(name, stream, DEVICE)
         made[name] = features(stream, body, pixels[name].to(DEVICE)).float()[None]
     print(trained(weights)(made["appearance"].flatten(2, 3), made["motion"], numbered([question])).item())
 

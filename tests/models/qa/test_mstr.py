@@ -37,6 +37,14 @@ def batch_of(examples, videos, few_shapes=False):
     return collate(examples, take, few_shapes)
 
 
+def assert_each_is_predicted_as_if_alone(model, examples, videos, few_shapes):
+    together = model.eval()(batch_of(examples, videos, few_shapes)).scores.softmax(-1)
+    for row, example in zip(together, examples, strict=True):
+        alone = model(batch_of([example], videos)).scores.softmax(-1)[0]
+        torch.testing.assert_close(row[: len(alone)], alone)
+        assert row[len(alone) :].sum() == 0
+
+
 @pytest.mark.parametrize(
     "case",
     [
@@ -85,11 +93,7 @@ examples = st.builds(
 @torch.no_grad()
 def test_padding_and_batch_mates_change_no_prediction(examples, few_shapes):
     model, videos = build("choice", dropout=0.1)
-    together = model.eval()(batch_of(examples, videos, few_shapes)).scores.softmax(-1)
-    for row, example in zip(together, examples, strict=True):
-        alone = model(batch_of([example], videos)).scores.softmax(-1)[0]
-        torch.testing.assert_close(row[: len(alone)], alone)
-        assert row[len(alone) :].sum() == 0
+    assert_each_is_predicted_as_if_alone(model, examples, videos, few_shapes)
 
 
 def test_a_backbones_scale_and_offset_do_not_matter():

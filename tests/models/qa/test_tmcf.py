@@ -14,7 +14,7 @@ from framesift.models.qa.tmcf import Tmcf, TmcfOptions
 from framesift.schemas import UsageError, open_store
 from tests.models.qa import paper_tmcf
 from tests.models.qa.made_up import DEVICES, SMALL_TMCF, assert_same_weights, make_questions
-from tests.models.qa.test_mstr import GRID, TASKS, WORDS, batch_of, examples
+from tests.models.qa.test_mstr import GRID, TASKS, WORDS, assert_each_is_predicted_as_if_alone, batch_of, examples
 from tests.stores import recipe_for
 
 
@@ -93,11 +93,7 @@ def test_scores_attention_loss_and_gradients_match_the_equations(case):
 @torch.no_grad()
 def test_padding_and_batch_mates_change_no_prediction(rows, few_shapes, task):
     model, _, videos = build(task)
-    together = model.eval()(batch_of(rows, videos, few_shapes)).scores.softmax(-1)
-    for scores, row in zip(together, rows, strict=True):
-        alone = model(batch_of([row], videos)).scores.softmax(-1)[0]
-        torch.testing.assert_close(scores[: len(alone)], alone)
-        assert scores[len(alone) :].sum() == 0
+    assert_each_is_predicted_as_if_alone(model, rows, videos, few_shapes)
 
 
 def test_samb_starts_as_the_identity_and_a_fixed_balance_does_something():
