@@ -126,12 +126,7 @@ def compare(
 ) -> None:
     """Train variants over several seeds, and print their test figures. Finished runs are not repeated."""
     changes = _parse_variants(variants)
-    if (
-        (out_dir.lower() in ("mstr", "tmcf") or ": " in out_dir)
-        and not out_dir.startswith(".")
-        and not Path(out_dir).exists()
-    ):
-        raise BadParameter(f"{out_dir!r} looks like a variant. For a folder, write ./{out_dir}", param_hint="OUT_DIR")
+    _check_is_not_a_variant(out_dir)
     from framesift import models
     from framesift.cli.qa_output import comparison_notes, comparison_progress
 
@@ -145,6 +140,14 @@ def compare(
         messages.print(notes)
     else:
         print(printable(comparison.table()), notes, sep="\n\n")
+
+
+def _check_is_not_a_variant(out_dir: str) -> None:
+    from framesift.models.qa.settings import MODELS
+
+    looks_like_one = out_dir.lower() in MODELS or ": " in out_dir
+    if looks_like_one and not out_dir.startswith(".") and not Path(out_dir).exists():
+        raise BadParameter(f"{out_dir!r} looks like a variant. For a folder, write ./{out_dir}", param_hint="OUT_DIR")
 
 
 def _parse_variants(texts: list[str]) -> dict[str, dict[str, str]]:

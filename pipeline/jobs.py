@@ -68,10 +68,8 @@ def start_job(
     if earlier is None:
         collection, settings = find_videos(videos, request.root), _settings(request, header, None)
     else:
-        settings, collection = (
-            _settings(request, header, earlier.header),
-            videos_of(earlier, request.root, request.skip_missing),
-        )
+        settings = _settings(request, header, earlier.header)
+        collection = videos_of(earlier, request.root, request.skip_missing)
     while True:
         plan = make_plan(collection, read_index(request.store), request.retry_rejected, request.replace)
         precision = get_ready(settings, plan) if plan.todo else "float32"

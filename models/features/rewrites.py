@@ -30,9 +30,6 @@ def merge_groups(conv: Conv, merged_width: int) -> Conv:
 class FusedConv(nn.Module):
     """A convolution, then optionally a shortcut and a ReLU, both in place."""
 
-    weight: Tensor
-    bias: Tensor
-
     def __init__(self, conv: Conv, relu: bool) -> None:
         super().__init__()
         self.weight, self.relu = nn.Buffer(channels_last(conv.weight.detach())), relu

@@ -97,10 +97,11 @@ def _from_hub(repository: str) -> Path:
         cached = huggingface_hub.try_to_load_from_cache(repository, HUB_FILE)
         return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, HUB_FILE))
     except Exception as error:
-        is_unreached = isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError)
-        cause = (
-            "HF_HUB_OFFLINE is set" if is_hub_offline() else "no connection" if is_unreached else type(error).__name__
-        )
+        cause = type(error).__name__
+        if is_hub_offline():
+            cause = "HF_HUB_OFFLINE is set"
+        elif isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError):
+            cause = "no connection"
         raise FramesiftError(f"Can't download {repository} from Hugging Face ({cause}).") from error
 
 
