@@ -7,20 +7,26 @@ import re
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import fsspec
 import tenacity
+from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 from fsspec.implementations.local import LocalFileSystem
 
-from framesift.schemas.errors import FramesiftError
+from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas.scratch import clear_abandoned
 from framesift.schemas.threads import in_parallel
 
 Location = str | os.PathLike[str]
 
 TEMPORARY_PREFIX = ".framesift-"
 EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3", "s3a": "s3"}
-WEB = {"client_kwargs": {"trust_env": True}}  # or aiohttp ignores https_proxy
+HALF_WRITTEN = re.compile(re.escape(TEMPORARY_PREFIX) + "[0-9a-f]{32}")
+PROBE = ".exclusive"
+STALL_SECONDS = 30.0  # of silence from a server; a request that stalls is tried twice
 CLIENT_PACKAGES = ("aiohttp", "botocore", "aiobotocore", "s3fs", "gcsfs", "google", "fsspec")
 LASTING_ERRORS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
@@ -32,10 +38,15 @@ def is_passing(error: BaseException) -> bool:
     return isinstance(error, Exception) and not isinstance(error, (FramesiftError, *LASTING_ERRORS))
 
 
+def _has_tried_enough(state: tenacity.RetryCallState) -> bool:
+    has_stalled = state.outcome is not None and isinstance(state.outcome.exception(), TimeoutError)
+    return state.attempt_number >= (2 if has_stalled else 5)
+
+
 retried = tenacity.retry(
     retry=tenacity.retry_if_exception(is_passing),
     wait=tenacity.wait_exponential_jitter(0.2, jitter=0.2),
-    stop=tenacity.stop_after_attempt(5),
+    stop=_has_tried_enough,
     reraise=True,
 )
 
@@ -61,12 +72,16 @@ def explain(error: BaseException) -> str:
         return redact(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
     if isinstance(error, FramesiftError):
         return redact(str(error))
+    if isinstance(error, TimeoutError):
+        return "the server stopped answering"
     return redact(f"{type(error).__name__}: {error}".removesuffix(": "))
 
 
 def absolute(location: Location) -> str:
     """A URL or absolute path that means the same from any working directory."""
     text = os.fspath(location).removeprefix("file://")
+    if "\0" in text:
+        raise UsageError(f"{redact(text)!r} can't be a path, because it has a NUL character in it.")
     return text if "://" in text else os.path.abspath(os.path.expanduser(text))
 
 
@@ -76,8 +91,7 @@ def locate(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:
         return LocalFileSystem(), url  # fsspec would read the "::" in a file's name as a chain of URLs
     protocol = url.partition("://")[0]
     try:
-        # A cached listing would hide other jobs' commits.
-        return fsspec.url_to_fs(url, use_listings_cache=False, **WEB if protocol in ("http", "https") else {})
+        return _remote(protocol, url)
     except ImportError as error:
         fix = f"install framesift[{EXTRAS[protocol]}]" if protocol in EXTRAS else str(error)
         raise FramesiftError(f"{protocol}:// needs another package: {fix}") from error
@@ -85,9 +99,71 @@ def locate(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:
         raise FramesiftError(f"Can't open {redact(url)}: {error}") from error
 
 
-def exists(location: Location) -> bool:
+def _remote(protocol: str, url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    options: dict[str, Any] = {"use_listings_cache": False}  # a cached listing would hide other jobs' commits
+    if protocol in ("http", "https"):
+        import aiohttp
+
+        # By default aiohttp ignores https_proxy, and ends any download after five minutes, stalled or not.
+        patience = aiohttp.ClientTimeout(sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS)
+        options["client_kwargs"] = {"trust_env": True, "timeout": patience}
+    if protocol in ("gs", "gcs") and "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT" not in os.environ:
+        # gcsfs's default class asks for a bucket's type over gRPC, which hangs after a fork, as in a DataLoader.
+        from gcsfs.core import GCSFileSystem
+
+        return GCSFileSystem(**options), GCSFileSystem._strip_protocol(url)
+    return fsspec.url_to_fs(url, **options)
+
+
+def details_of(location: Location) -> dict[str, Any]:
+    """What the storage says of a file or folder. FileNotFoundError means that it isn't there, and nothing else."""
     filesystem, path = locate(location)
-    return filesystem.exists(path)
+    try:
+        return filesystem.info(os.path.realpath(path) if isinstance(filesystem, LocalFileSystem) else path)
+    except NotADirectoryError as error:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from error
+    except FileNotFoundError as error:
+        # fsspec reports every failure of a web server as a missing file.
+        cause, status = error.__cause__, _http_status(error)
+        if cause is None or status in (404, 410) or not path.startswith(("http://", "https://")):
+            raise
+        if isinstance(cause, TimeoutError):
+            raise TimeoutError(errno.ETIMEDOUT, "the server gives no answer", redact(path)) from None
+        problem = f"the server answers with status {status}" if status else explain(cause)
+        raise OSError(errno.EACCES if status in (401, 403) else errno.EIO, problem, redact(path)) from None
+
+
+@retried
+def kind_of(location: Location) -> str | None:
+    """Either "file", "directory" or "other"; None when nothing is there."""
+    try:
+        return details_of(location)["type"]
+    except FileNotFoundError:
+        return None
+
+
+def exists(location: Location) -> bool:
+    return kind_of(location) is not None
+
+
+def fetch(url: str, target: str | Path, callback: Callback = DEFAULT_CALLBACK) -> dict[str, Any]:
+    """Downloads a whole file, and returns its details from just before."""
+    details = details_of(url)
+    filesystem, path = locate(url)
+    filesystem.get_file(path, str(target), callback=callback)
+    # A response with no length may end anywhere and look whole. A compressed object arrives in another size.
+    received, size = os.path.getsize(target), details.get("size") or 0
+    if received < size and not details.get("contentEncoding"):
+        raise OSError(errno.EIO, f"the download ended after {received:,} of {size:,} bytes")
+    return details
+
+
+def _http_status(error: BaseException) -> int | None:
+    """Of the answer that fsspec or s3fs made this error from."""
+    response = getattr(error.__cause__, "response", None)
+    if isinstance(response, dict):
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return getattr(error.__cause__, "status", None)
 
 
 class Folder:
@@ -151,7 +227,9 @@ class Folder:
         """Writes only if the name is free. Says whether it now holds this data."""
         try:
             self._put(name, data, exclusive=True)
-        except FileExistsError:
+        except OSError as error:
+            if not isinstance(error, FileExistsError) and _http_status(error) != 412:
+                raise
             # The file may be our own, from a request that was repeated because its answer got lost.
             return self.read(name) == data
         return True
@@ -162,12 +240,35 @@ class Folder:
         with suppress(FileNotFoundError):
             filesystem.rm_file(path)
 
+    def check_creates_are_exclusive(self) -> None:
+        """Call it before relying on `create` in a bucket. Some servers accept its condition and ignore it."""
+        if not self.is_local and not _creates_exclusively(self.url):
+            self.delete(PROBE)
+            raise FramesiftError(
+                f"The server of {self} ignores conditional writes, so two jobs could overwrite each other's work. "
+                "Upgrade it, or write to a disk and copy the result there."
+            )
+
+    def sweep(self) -> None:
+        """Deletes what killed writers left half-written. A live one that loses its file just writes it again."""
+        if self.is_local:
+            clear_abandoned(self.url)
+            for folder, _, names in os.walk(self.url):
+                for name in filter(HALF_WRITTEN.fullmatch, names):
+                    with suppress(OSError):  # it may be gone by now, or be another user's
+                        os.unlink(os.path.join(folder, name))
+
     def _put(self, name: str, data: bytes, exclusive: bool) -> None:
         filesystem, path = self.locate(name)
         if self.is_local:
             _put_on_disk(Path(path), data, exclusive)
         else:
             filesystem.pipe_file(path, data, mode="create" if exclusive else "overwrite")
+
+
+@cache
+def _creates_exclusively(url: str) -> bool:
+    return not all(Folder(url).create(PROBE, uuid.uuid4().bytes) for _ in range(2))
 
 
 def write_file(file: Location, data: bytes) -> None:
@@ -196,7 +297,8 @@ def _put_on_disk(path: Path, data: bytes, exclusive: bool) -> None:
             os.fsync(file.fileno())
         (_rename_exclusively if exclusive else os.replace)(temporary, path)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        was_swept = error.errno == errno.ENOENT and path.parent.is_dir()
+        raise OSError(errno.EAGAIN if was_swept else error.errno, error.strerror, str(path)) from None
     finally:
         temporary.unlink(missing_ok=True)
     # A new name survives a power cut only once the folder that holds it is synced too.

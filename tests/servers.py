@@ -13,6 +13,8 @@ from functools import partial
 
 import fsspec
 
+from framesift.schemas.storage import locate
+
 
 @contextmanager
 def serving(handler):
@@ -93,13 +95,11 @@ def cloud_storage(protocol, monkeypatch):
             gcs = {"endpoint_url": f"http://{address}", "token": "anon", "project": "made-up"}
             monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
             monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-            monkeypatch.setenv(
-                "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false"
-            )  # it would ask Google for the bucket's type
+            monkeypatch.delenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", raising=False)
             for name, options in {"s3": s3, "gs": gcs, "gcs": gcs}.items():
                 monkeypatch.setenv(f"FSSPEC_{name.upper()}", json.dumps(options))
                 monkeypatch.setitem(fsspec.config.conf, name, options)
-            cloud.filesystem = fsspec.filesystem(protocol, use_listings_cache=False)
+            cloud.filesystem = locate(cloud.url)[0]
             cloud.filesystem.mkdir("bucket")
             yield cloud
     finally:
