@@ -5,10 +5,12 @@ import gc
 import logging
 import signal
 import sys
+from collections import Counter
 from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from framesift.cli import exchange, qa, stores, videos
 from framesift.cli.console import messages, printable
@@ -18,7 +20,28 @@ from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
 
 INTERRUPTED = 130
 
+
+class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, words = super().resolve_command(ctx, args)
+        _refuse_repeated_flags(command, words)
+        return name, command, words
+
+
+def _refuse_repeated_flags(command: Any, words: list[str]) -> None:
+    """Click would keep a flag's last value, and drop the others without a word."""
+    # Any other mistake is left for the real parsing to name.
+    context = command.context_class(command, resilient_parsing=True, **command.context_settings)
+    _, rest, given = command.make_parser(context).parse_args(list(words))
+    for flag, count in Counter(given).items():
+        if count > 1 and not flag.multiple:
+            raise UsageError(f"{' or '.join(flag.opts + flag.secondary_opts)} is given {count} times. Give it once.")
+    if rest and rest[0] in getattr(command, "commands", ()):
+        _refuse_repeated_flags(command.commands[rest[0]], rest[1:])
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Turn a video collection into a feature store, and train video question answering on it.",
     no_args_is_help=True,
     add_completion=False,

@@ -1,4 +1,4 @@
-"""Beam's command-line options, checked. Beam itself would ignore a mistyped one."""
+"""Beam's command-line options, checked. Beam itself would ignore a mistyped one, and the first of a repeated one."""
 
 import argparse
 import difflib
@@ -17,7 +17,7 @@ def split_beam_arguments(arguments: Sequence[str], own_flags: Sequence[str] = ()
     for group in {str(group): group for group in PipelineOptions.__subclasses__()}.values():
         group._add_argparse_args(parser)
     actions = parser._option_string_actions
-    options: list[str] = []
+    given: list[list[str]] = []
     plain: list[str] = []
     words = iter(arguments)
     for word in words:
@@ -25,12 +25,24 @@ def split_beam_arguments(arguments: Sequence[str], own_flags: Sequence[str] = ()
         if not word.startswith("-"):
             plain.append(word)
         elif flag in actions:
-            options += [word] if has_value or actions[flag].nargs == 0 else [word, *islice(words, 1)]
+            given.append([word] if has_value or actions[flag].nargs == 0 else [word, *islice(words, 1)])
         else:
             close = difflib.get_close_matches(flag, [*own_flags, *actions], 1)
             raise UsageError(f"No such option: {flag}." + (f" Did you mean {close[0]}?" if close else ""))
     try:
-        parser.parse_args(options)
+        _refuse_repeats(parser, given)
     except argparse.ArgumentError as error:
         raise UsageError(f"Bad Beam option: {error}") from error
-    return options, plain
+    return [word for option in given for word in option], plain
+
+
+def _refuse_repeats(parser: argparse.ArgumentParser, given: list[list[str]]) -> None:
+    """Lists add up. The same value twice loses nothing, and a template's launcher may repeat what the user gave."""
+    values: dict[str, object] = {}
+    for option in given:
+        flag = option[0].partition("=")[0]
+        action = parser._option_string_actions[flag]
+        value = getattr(parser.parse_args(option), action.dest)
+        is_single = isinstance(action, argparse._StoreAction | argparse._StoreConstAction)
+        if is_single and values.setdefault(action.dest, value) != value:
+            raise UsageError(f"{flag} is given twice, perhaps under two names, with different values. Give it once.")

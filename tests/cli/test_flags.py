@@ -1,0 +1,58 @@
+"""A flag that is given twice is used twice or refused."""
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from framesift.cli.main import app
+from framesift.pipeline.runners import Runner
+from framesift.schemas import UsageError
+from framesift.schemas.storage import Folder
+
+
+def flags_of(command, names=()):
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from flags_of(inner, (*names, name))
+    if names:
+        yield from ((names, flag) for flag in command.params if flag.param_type_name == "option")
+
+
+def test_every_flag_of_every_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = [(names, flag) for names, flag in flags_of(typer.main.get_command(app)) if not flag.multiple]
+    assert {("extract",), ("questions", "import"), ("train",)} <= {names for names, _ in flags}
+    command = typer.main.get_command(app)
+    for names, flag in flags:
+        first, other = flag.opts[0], (flag.opts + flag.secondary_opts)[-1]
+        twice = [first, other] if flag.is_flag else [first, "1", f"{other}=2"]
+        with pytest.raises(UsageError, match=f"{first}.* is given 2 times"):
+            command.main([*names, "a", *twice, "b"], standalone_mode=False)
+
+
+def test_a_list_and_a_value_that_looks_like_a_flag_pass(tmp_path):
+    for words in (
+        ["ask", tmp_path, "v", "q", "--choices=a", "--choices=b"],
+        ["export", tmp_path, "o", "--name", "--name"],
+    ):
+        error = CliRunner().invoke(app, list(map(str, words))).exception
+        assert not isinstance(error, SystemExit) and "Give it once" not in str(error)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--direct_num_workers", "1", "--direct_num_workers=2"],
+        ["--machine_type=a", "--worker_machine_type=b"],
+        ["--use_public_ips", "--no_use_public_ips"],
+        ["--dry_run=True", "--dry_run=False"],
+    ],
+)
+def test_two_values_for_one_of_beams_options(flags):
+    with pytest.raises(UsageError, match="given twice"):
+        Runner(flags, None, Folder("store"))
+
+
+def test_beams_lists_add_up_and_the_same_value_may_be_repeated():
+    flags = ["--experiments=a", "--experiment", "b", "--job_name=j", "--job_name", "j"]
+    options = Runner(flags, None, Folder("store")).options.get_all_options()
+    assert (options["experiments"], options["job_name"]) == (["a", "b"], "j")
