@@ -1,5 +1,5 @@
 # One image for Dataflow's workers, for launching jobs, and for a Flex Template. See docs/dataflow.md.
-# Build it from the repository's root: docker build --file docker/Dockerfile .
+# Build it from the repository's root: docker build --platform linux/amd64 --file docker/Dockerfile .
 
 # Every version is set here alone. Workers and launcher must agree on Python and Beam.
 ARG PYTHON_VERSION=3.12

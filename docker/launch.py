@@ -5,11 +5,18 @@ import shlex
 import sys
 
 from framesift.cli.main import main
+from framesift.cli.videos import SOME_REJECTED
 
 parser = argparse.ArgumentParser(allow_abbrev=False)
-parser.add_argument("--videos", required=True)
-parser.add_argument("--store", required=True)
-parser.add_argument("--flags", default="")
+parser.add_argument("--videos", action="append", required=True)
+parser.add_argument("--store", action="append", required=True)
+parser.add_argument("--flags", action="extend", type=shlex.split, default=[])
 own, beam_args = parser.parse_known_args()
-sys.argv = ["framesift", "extract", own.videos, own.store, *shlex.split(own.flags), *beam_args]
-main()
+if len(own.store) > 1:
+    parser.error(f"--store is given {len(own.store)} times. Give it once.")
+sys.argv = ["framesift", "extract", *own.videos, *own.store, *own.flags, *beam_args]
+try:
+    main()
+except SystemExit as stop:
+    # Dataflow takes any other status than 0 for a failed launch.
+    sys.exit(0 if stop.code == SOME_REJECTED else stop.code)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from importlib.metadata import entry_points
+from typing import Any
 
 from apache_beam.options.pipeline_options import (
     DebugOptions,
@@ -11,6 +12,7 @@ from apache_beam.options.pipeline_options import (
     SetupOptions,
     WorkerOptions,
 )
+from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 
 from framesift.models.features.adapters import OWN_WEIGHTS
 from framesift.models.features.catalogue import PLUG_INS
@@ -28,6 +30,12 @@ CPU_MACHINE = "n2-standard-8"
 DISK_GB = 100  # the image, and the videos being decoded
 THREADS = 4  # one bundle's last videos don't fill a machine, so several run at once
 IMAGE_FOLDER = "/opt/framesift/"  # local files that workers do have
+# With other values, Beam fetches packages, images, secrets or running jobs while it builds a job, even in a dry run.
+OFFLINE_OPTIONS: dict[str, str | None] = {
+    **dict.fromkeys(("requirements_file", "setup_file", "extra_packages", "prebuild_sdk_container_engine")),
+    **dict.fromkeys(("update", "transform_name_mapping", "gbek")),
+    "sdk_location": "container",
+}
 
 
 def add_defaults(options: PipelineOptions, gpu: str | None, store: Folder) -> None:
@@ -51,8 +59,28 @@ def add_defaults(options: PipelineOptions, gpu: str | None, store: Folder) -> No
     debug.number_of_worker_harness_threads = debug.number_of_worker_harness_threads or THREADS
     if worker.sdk_container_image and options.view_as(SetupOptions).sdk_location == "default":
         options.view_as(SetupOptions).sdk_location = "container"
-    if not (cloud.temp_location or cloud.staging_location):  # or Beam would create a bucket
-        cloud.temp_location = f"{store}-dataflow" if re.match("gs://[^/]+/", store.url) else None
+
+    # In place of a folder that is missing or that it can't use, Beam would create a bucket.
+    for name in ("temp_location", "staging_location"):
+        if (place := getattr(cloud, name)) is not None and not _is_bucket_folder(place):
+            raise UsageError(
+                f"--{name} must be gs://BUCKET/FOLDER, not {redact(place)!r}. "
+                "A bucket's name has at least three lower-case letters or digits."
+            )
+    if not has_temporary_folder(options) and _is_bucket_folder(store.url):
+        cloud.temp_location = f"{store}-dataflow"
+
+
+def go_offline(options: PipelineOptions) -> dict[str, Any]:
+    """Takes out the options that would make Beam open a connection, and returns them."""
+    given = options.get_all_options(drop_default=True)
+    taken = {name: given[name] for name in OFFLINE_OPTIONS if name in given}
+    cloud, setup = options.view_as(GoogleCloudOptions), options.view_as(SetupOptions)
+    for name in taken:
+        setattr(cloud if hasattr(cloud, name) else setup, name, OFFLINE_OPTIONS[name])
+    if not has_temporary_folder(options):
+        cloud.temp_location = "gs://bucket/folder"
+    return taken
 
 
 def has_gpu(options: PipelineOptions) -> bool:
@@ -62,7 +90,13 @@ def has_gpu(options: PipelineOptions) -> bool:
 
 def has_temporary_folder(options: PipelineOptions) -> bool:
     cloud = options.view_as(GoogleCloudOptions)
-    return any(re.match("gs://[^/]+/", place or "") for place in (cloud.temp_location, cloud.staging_location))
+    return bool(cloud.temp_location or cloud.staging_location)
+
+
+def _is_bucket_folder(place: str) -> bool:
+    """By Beam's own rule."""
+    options = GoogleCloudOptions([], temp_location=place)
+    return not PipelineOptionsValidator(options, None).validate_gcs_path(options, "temp_location")
 
 
 def option_problems(options: PipelineOptions, device: str) -> Iterator[str]:

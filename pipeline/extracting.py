@@ -114,7 +114,7 @@ def extract(
             extractor.on_outcome = _progress_counter(len(plan.todo), on_progress or (lambda progress: None))
             extractor.spent("starting", time.perf_counter() - start)
             stage_seconds = extractor.seconds
-        if job.has_work:
+        if job.has_work or (beam_args and runner().is_template):  # Dataflow fails a launch that leaves no job
             runner().run(job)
         if job.has_work and not runner().waits:
             return Report(0, len(plan.ids) - len(plan.todo), skipped=collection.skipped, submitted=len(plan.todo))

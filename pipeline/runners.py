@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ from framesift.pipeline.planning import Plan
 from framesift.pipeline.transforms import RunJobs
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.header import Precision
-from framesift.schemas.storage import Folder, Location, absolute, exists, explain
+from framesift.schemas.storage import Folder, Location, absolute, exists, explain, redact
 
 log = logging.getLogger("framesift")
 
@@ -48,8 +49,8 @@ class Runner:
         self.is_in_process = self.is_local and options.view_as(DirectOptions).direct_running_mode != "multi_processing"
         # To Beam, any word is a yes, "False" too.
         self.is_dry_run = test.dry_run = str(test.dry_run).lower() not in ("false", "0", "no", "")
-        is_template = options.view_as(GoogleCloudOptions).template_location
-        self.waits = self.is_local or not (standard.no_wait_until_finish or is_template)
+        self.is_template = self.is_dataflow and bool(options.view_as(GoogleCloudOptions).template_location)
+        self.waits = self.is_local or not (standard.no_wait_until_finish or self.is_template)
         setup.save_main_session = bool(setup.save_main_session)  # workers need nothing from the user's script
 
         if self.is_local:
@@ -90,25 +91,28 @@ class Runner:
         return "float16" if settings.device.startswith("cuda") else "float32"
 
     def dry_run(self, request: Request, videos: Sequence[Location]) -> dict[str, Any]:
-        """Builds the job without reading the videos, the store or the weights, and returns its options."""
+        """Builds the job and returns its options. It reads no videos, store or weights, and opens no connection."""
+        if isinstance(request.recipe, str) and "://" in absolute(request.recipe):
+            log.warning("Warning: A dry run doesn't fetch the recipe %s, so it is unchecked.", redact(request.recipe))
+            request = dataclasses.replace(request, recipe=None, changes={})
         recipe = resolve_recipe(request.recipe, request.changes, offline=True)
         for problem in self._request_problems(request, videos):
             log.warning("Warning: %s", problem)
         for problem in dataflow.weight_problems(recipe) if self.is_dataflow else ():
             log.warning("Warning: %s", problem)
-        if self.is_dataflow and not dataflow.has_temporary_folder(self.options):
-            self.options.view_as(GoogleCloudOptions).temp_location = "gs://bucket/folder"  # or Beam creates a bucket
         settings = Settings(recipe, request.device, exact_or_fastest(request.precision))
+        taken_out = dataflow.go_offline(self.options) if self.is_dataflow else {}
         pipeline = self.build(Job(request.store, 0, True, settings, {}))
         if self.is_dataflow:  # other runners know no dry run
             pipeline.run()
-        return pipeline.options.get_all_options(drop_default=True)
+        return pipeline.options.get_all_options(drop_default=True) | taken_out
 
     def build(self, job: Job) -> beam.Pipeline:
         try:
             pipeline = beam.Pipeline(options=self.options)
         except ValueError as error:
             raise UsageError(str(error)) from error
+        os.rmdir(pipeline.local_tempdir)  # only other languages' transforms use it, and a kill would leave it for ever
         pipeline | "Job" >> beam.Create([job]) | RunJobs()
         return pipeline
 

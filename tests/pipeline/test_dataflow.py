@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -97,12 +98,97 @@ def test_a_dry_run_warns_and_changes_nothing(videos, tmp_path, caplog):
     assert not Runner(["--dry_run=False"], None, Folder("store")).is_dry_run
 
 
+@pytest.fixture
+def no_connections(monkeypatch):
+    """Not even to loopback, nor through another program."""
+    attempts = []
+
+    def refuse(*arguments, **options):
+        attempts.append(arguments)
+        pytest.fail(f"it reached for {arguments}")  # no `except Exception` catches this and tries again
+
+    def run(self, command, *rest, real=subprocess.Popen.__init__, **options):
+        is_local = "freeze" in command or command[0] == "uname"
+        return real(self, command, *rest, **options) if is_local else refuse(command)
+
+    for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect"), (socket.socket, "connect_ex")):
+        monkeypatch.setattr(owner, name, refuse)
+    monkeypatch.setattr(subprocess.Popen, "__init__", run)
+    yield
+    assert attempts == []
+
+
+@pytest.mark.parametrize("flag", ["--temp_location", "--staging_location"])
+def test_a_folder_that_beam_would_replace_with_a_new_bucket_is_refused(no_connections, flag):
+    for place in ("gs://b/tmp", "gs://Team/tmp", "gs://team", "s3://team/tmp", "/tmp", ""):
+        for flags in (DRY, DATAFLOW):
+            with pytest.raises(UsageError, match=f"{flag} must be gs://BUCKET/FOLDER"):
+                extract("gs://team/videos", "gs://team/store.zarr", beam_args=[*flags, f"{flag}={place}"])
+
+
+def test_a_dry_run_opens_no_connection(no_connections, tmp_path, caplog):
+    for name in ("requirements.txt", "setup.py"):
+        (tmp_path / name).touch()
+    given = {
+        "requirements_file": str(tmp_path / "requirements.txt"),
+        "setup_file": str(tmp_path / "setup.py"),
+        "sdk_location": "https://example.test/beam.tar.gz",
+        "prebuild_sdk_container_engine": "cloud_build",
+        "job_name": "mine",
+    }
+    flags = [*DRY, "--update", "--extra_package=gs://team/p.tar.gz", *(f"--{k}={v}" for k, v in given.items())]
+    # No bucket can have this store's name, so it gives no folder for Dataflow either.
+    options = extract("gs://team/videos", "gs://b/store.zarr", recipe="gs://team/r.toml", beam_args=flags).dry_run
+    assert options.items() >= (given | {"update": True, "extra_packages": ["gs://team/p.tar.gz"]}).items()
+    assert "Give --temp_location" in caplog.text and "doesn't fetch the recipe" in caplog.text
+
+
+def test_a_job_has_no_folder_of_beams_for_a_kill_to_leave(videos, tiny, tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    seen = []
+    extract(videos / "v00.mp4", tmp_path / "store", recipe=tiny, on_progress=lambda _: seen.append(os.listdir(scratch)))
+    assert seen[-1] == []
+
+
+def launch(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["launch.py", *arguments])
+    with pytest.raises(SystemExit) as stop:
+        runpy.run_path(ROOT / "docker/launch.py")
+    return stop.value.code
+
+
+def test_a_template_with_nothing_to_do_still_writes_a_job(s3, videos, tiny, tmp_path, monkeypatch, capsys):
+    from apache_beam.options.pipeline_options import GoogleCloudOptions
+    from apache_beam.runners.dataflow.internal.apiclient import DataflowApplicationClient
+
+    s3.filesystem.pipe({"bucket/done/a.mp4": (videos / "v00.mp4").read_bytes(), "bucket/done/empty.mp4": b""})
+    extract("s3://bucket/done", "s3://bucket/done.zarr", recipe=tiny)
+    # Beam's own client writes the job file. Only its calls to Cloud Storage are left out.
+    monkeypatch.setattr(GoogleCloudOptions, "_warn_if_soft_delete_policy_enabled", lambda *arguments: None)
+    stage = DataflowApplicationClient.stage_file
+    monkeypatch.setattr(
+        DataflowApplicationClient, "stage_file", lambda self, to, *a, **k: "://" in to or stage(self, to, *a, **k)
+    )
+    flags = [*DATAFLOW, *IMAGE, "--no_auth", "--temp_location=gs://team/temp", f"--template_location={tmp_path}/job"]
+    assert launch(monkeypatch, "--videos=s3://bucket/done", "--store=s3://bucket/done.zarr", *flags) == 0
+    assert json.loads((tmp_path / "job").read_text())["type"] == "JOB_TYPE_BATCH"
+    assert "0 extracted, 1 already stored, 1 rejected" in capsys.readouterr().out
+
+
+def test_the_templates_parameters_are_used_twice_or_refused(monkeypatch, capsys, caplog):
+    given = ["--videos=/first", "--videos=gs://team/b", "--store=gs://team/s", "--flags=--gpu t4", "--flags=--replace"]
+    assert launch(monkeypatch, *given, *DRY) == 0
+    assert json.loads(capsys.readouterr().out)["machine_type"] == "n1-standard-8" and "/first" in caplog.text
+    for again in ("--store=gs://team/other", "--flags=--gpu l4", "--flags=--region europe-west4"):
+        assert launch(monkeypatch, *given, again, *DRY) == 2
+        assert "Give it once" in capsys.readouterr().err
+
+
 def test_the_flex_templates_entry(monkeypatch, capsys):
     values = {"videos": "gs://team/videos", "store": "gs://team/store.zarr", "flags": "--recipe quick --gpu a100"}
     assert [p["name"] for p in json.loads((ROOT / "docker/metadata.json").read_text())["parameters"]] == list(values)
-    monkeypatch.setattr(sys, "argv", ["launch.py", *(f"--{name}={value}" for name, value in values.items()), *DRY])
-    with pytest.raises(SystemExit, match="0"):
-        runpy.run_path(ROOT / "docker/launch.py")
+    assert launch(monkeypatch, *(f"--{name}={value}" for name, value in values.items()), *DRY) == 0
     assert json.loads(capsys.readouterr().out)["machine_type"] == "a2-highgpu-1g"
 
 
