@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -91,12 +92,23 @@ def record_rows(records: Iterable[Any]) -> PlacedRows:
         if not isinstance(record, dict):
             raise ValueError(f"record {number} is not an object with named fields")
         row = {column_name(key): _text(value) for key, value in record.items()}
+        _check_no_nul(f"record {number}", row.values())
         if any(row.values()):
             yield f"record {number}", row
 
 
+def _check_no_nul(place: str, cells: Iterable[Any]) -> None:
+    for cell in cells:
+        if isinstance(cell, list):
+            _check_no_nul(place, cell)
+        elif "\0" in cell:
+            raise ValueError(f"{place} has a NUL character, which no text has. Delete it, or save the table again")
+
+
 def _text(value: Any) -> Any:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple) or (
+        isinstance(value, np.ndarray) and value.ndim
+    ):  # pandas reads Parquet's lists as arrays
         return [_text(item) for item in value]
     if isinstance(value, bool):
         return str(value).lower()
@@ -115,6 +127,7 @@ def _delimited_rows(text: str, is_header: IsHeader, columns: str) -> PlacedRows:
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
+            _check_no_nul(f"line {line}", cells)
             if any(cells[len(header) :]):
                 raise ValueError(f"line {line} has more cells than the header. Put text with {separator!r} in quotes")
             row = dict(zip(header, cells, strict=False))

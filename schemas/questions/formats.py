@@ -23,7 +23,7 @@ from framesift.schemas.storage import exists
 MSVD_MAPPING = "youtube_mapping.txt"
 FRAMEQA_TYPES = {"0": "object", "1": "number", "2": "color", "3": "location"}
 VIDEO_COLUMNS = ("video", "video_id", "video_name", "video_path", "file", "filename", "file_name", "path")
-CHOICE_COLUMN = re.compile(r"a(\d+)|(?:choice|option)_?(\d+|[a-z])")
+CHOICE_COLUMN = re.compile(r"a(\d+)|(?:choice|option)(?!s)_?(\d+|[a-z])")  # "choices" is not choice S
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -61,7 +61,7 @@ def tgif(location: str) -> Rewrite:
         row = row | {"video": _cell(row, "gif_name"), "video_number": row.get("key")}
         if "a1" in row:
             is_transition = "trans" in (row.get("vid_id") or PurePosixPath(location).name).casefold()
-            return _with_numbered_answer(row) | {"type": "transition" if is_transition else "action"}
+            return _with_numbered_answer(row, first=1) | {"type": "transition" if is_transition else "action"}
         if "type" in row:
             return row | {"type": FRAMEQA_TYPES.get(row["type"], row["type"])}
         return row | {"task": "count", "type": "count"}
@@ -70,7 +70,7 @@ def tgif(location: str) -> Rewrite:
 
 
 def nextqa(location: str) -> Rewrite:
-    return lambda row: (_with_numbered_answer(row) if "a0" in row else row) | {"video_number": _video(row)}
+    return lambda row: (_with_numbered_answer(row, first=0) if "a0" in row else row) | {"video_number": _video(row)}
 
 
 def table(location: str) -> Rewrite:
@@ -102,11 +102,13 @@ def split_in_name(location: str) -> Split | None:
 
 
 def to_question(row: Row, file_split: Split | None) -> Question:
-    video, text, answer, choices = _video(row), _cell(row, "question"), _cell(row, "answer"), _choices(row)
+    video, text, answer = _video(row), _cell(row, "question"), _cell(row, "answer")
+    labelled = _labelled_choices(row)
+    choices = tuple(filter(None, labelled.values()))
     check_texts(text, choices)
     task = _task(row, choices)
     if task == "choice":
-        answer = _right_choice(answer, choices)
+        answer = _right_choice(answer, labelled)
     if task == "count":
         if whole_number(answer) is None:
             raise ValueError(f"the answer to a count must be a whole number, not {answer!r}")
@@ -141,30 +143,51 @@ def _video_number(row: Row) -> int | None:
     return int(text) if text else None
 
 
-def _choice_cells(row: Row) -> list[str]:
+def _choice_columns(row: Row) -> dict[str, str]:
+    """Each choice by its column's letter or number, in order."""
     labels = {column: match[1] or match[2] for column in row if (match := CHOICE_COLUMN.fullmatch(column))}
-    return [row[column] for column in sorted(labels, key=lambda column: labels[column].zfill(4))]
+    ordered = sorted(labels, key=lambda column: labels[column].zfill(4))
+    choices = {labels[column].lstrip("0") or "0": _one_choice(row[column]) for column in ordered}
+    if len(choices) < len(labels) or len(set(map(str.isdigit, choices))) > 1:
+        raise ValueError(f"the columns {', '.join(ordered)} are not one series of choices. Rename or delete some")
+    return choices
 
 
-def _choices(row: Row) -> tuple[str, ...]:
-    cells = row.get("choices") or row.get("options") or _choice_cells(row)
-    cells = split_choices(cells) if isinstance(cells, str) else cells
-    return tuple(filter(None, (str(cell).strip() for cell in cells)))
+def _labelled_choices(row: Row) -> dict[str, str]:
+    """Each place for a choice, by the letter that names it. An empty one keeps its letter, so the rest do too."""
+    if cells := row.get("choices") or row.get("options"):
+        cells = split_choices(cells) if isinstance(cells, str) else cells
+        return {_letter(place): _one_choice(cell) for place, cell in enumerate(cells)}
+    columns = _choice_columns(row)
+    first = 0 if "0" in columns else 1
+    return {_letter(int(label) - first) if label.isdigit() else label: cell for label, cell in columns.items()}
 
 
-def _with_numbered_answer(row: Row) -> Row:
-    cells, number = _choice_cells(row), whole_number(_cell(row, "answer"))
-    if number is None or number >= len(cells):
-        raise ValueError(f"the answer must number a choice, from 0 to {len(cells) - 1}, and is {row['answer']!r}")
-    return row | {"answer": cells[number]}
+def _letter(place: int) -> str:
+    return ascii_lowercase[place] if place < len(ascii_lowercase) else f"#{place}"
 
 
-def _right_choice(answer: str, choices: tuple[str, ...]) -> str:
-    by_letter = dict(zip(ascii_lowercase, choices, strict=False))
-    by_text = {plain(choice): choice for choice in choices}
+def _one_choice(cell: object) -> str:
+    if not isinstance(cell, str):
+        raise ValueError("each choice must be one text, not a list")
+    return cell.strip()
+
+
+def _with_numbered_answer(row: Row, first: int) -> Row:
+    """The answer 0 is the column whose number is `first`."""
+    columns, number = _choice_columns(row), whole_number(_cell(row, "answer"))
+    if number is None or not columns.get(str(first + number)):
+        raise ValueError(f"the answer must number a choice that is filled in, from 0, and is {row['answer']!r}")
+    return row | {"answer": columns[str(first + number)]}
+
+
+def _right_choice(answer: str, labelled: dict[str, str]) -> str:
+    by_text = {plain(choice): choice for choice in labelled.values()}
     # Numbers are not taken for positions: nothing says whether they start at 0 or at 1.
-    if right := (by_letter | by_text).get(plain(answer)):
+    if right := (labelled | by_text).get(plain(answer)):
         return right
+    if plain(answer) in labelled:
+        raise ValueError(f"the answer is {answer!r}, but that choice is empty. Fill it in, or correct the answer")
     raise ValueError(f"the answer {answer!r} is not among the choices. Give the right choice's text, or its letter")
 
 

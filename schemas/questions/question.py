@@ -58,14 +58,25 @@ def whole_number(text: str) -> int | None:
 
 
 def split_choices(text: str) -> list[str]:
-    """Reads "a|b", or a list as JSON or pandas writes it. With no |, a line break, ; or , separates."""
+    """Reads "a|b", or a list as JSON or pandas writes it. With no |, a line break, ; or , separates.
+
+    A gap comes back as "", so that the choices after it keep their places.
+    """
     if text.startswith("[") and len(text) <= MAX_CHOICES * MAX_CHARACTERS:
+        with suppress(ValueError, RecursionError):
+            return [_item(item) for item in json.loads(text, parse_int=str, parse_float=str)]
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            items = (
-                ast.literal_eval(text) if text.startswith("['") else json.loads(text, parse_int=str, parse_float=str)
-            )
-            return [str(item) for item in items]
+            if isinstance(items := ast.parse(text, mode="eval").body, ast.List):
+                return [_python_item(item) for item in items.elts]
     return text.split(next((separator for separator in "|\n;," if separator in text), "|"))
+
+
+def _item(value: object) -> str:
+    return "" if value is None or value != value else str(value)
+
+
+def _python_item(node: ast.expr) -> str:
+    return "" if isinstance(node, ast.Name) and node.id == "nan" else _item(ast.literal_eval(node))
 
 
 def check_texts(question: str, choices: tuple[str, ...]) -> None:

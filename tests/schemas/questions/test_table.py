@@ -3,6 +3,8 @@ import io
 import json
 from collections import Counter
 
+import numpy as np
+import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,6 +13,7 @@ from hypothesis import given, settings, strategies as st
 from framesift.schemas import FramesiftError, UsageError, cells
 from framesift.schemas.questions import Question, import_questions, read_questions
 from framesift.schemas.questions.question import words
+from framesift.schemas.questions.table import as_rows
 from tests.models.qa.made_up import real_data
 
 CLEAN = 'video,question,answer\na.mp4,"Who, if anyone?",none\nb.mp4,Which agent?,007\n0012,Où est-il?,NA\n'
@@ -208,3 +211,52 @@ def test_words_of_other_scripts():
 def test_real_data_sets_have_their_published_sizes(tmp_path, pattern, format, counts):
     questions = import_questions(real_data("annotations").glob(pattern), tmp_path / "out.parquet", format)
     assert Counter((question.task, question.split) for question in questions) == counts
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "video,question,answer,option_a,option_b,option_c,option_d\nv,What?,C,cat,,dog,bird\n",
+        "video,question,answer,option_a,option_c,option_d\nv,What?,C,cat,dog,bird\n",
+        "video,question,answer,choice1,choice2,choice3,choice4\nv,What?,c,,cat,dog,bird\n",
+        "video,question,answer,a0,a1,a2,a3\nv,What?,C,cat, ,dog,bird\n",
+        "video,question,answer,choices\nv,What?,C,cat||dog|bird\n",
+        "video,question,answer,choices\nv,What?,C,;cat;dog;bird\n",
+        'video,question,answer,choices\nv,What?,C,"[""cat"", null, ""dog"", ""bird""]"\n',
+        "video,question,answer,choices\nv,What?,C,\"[None, 'cat', 'dog', 'bird']\"\n",
+        "video,question,answer,choices\nv,What?,C,\"['cat', nan, 'dog', 'bird']\"\n",
+        '{"video": "v", "question": "What?", "answer": "C", "options": ["cat", null, "dog", "bird"]}',
+        '{"video": "v", "question": "What?", "answer": "C", "choice1": "cat", "choice3": "dog", "choice4": "bird"}',
+        '{"gif_name": "v", "question": "What?", "answer": 2, "a1": "cat", "a3": "dog", "a4": "bird"}',
+        "video,frame_count,qid,question,answer,a0,a2,a3\n7,9,0,What?,2,cat,dog,bird\n",
+    ],
+    ids=range(13),
+)
+def test_a_gap_among_the_choices_moves_no_answer(read, content):
+    assert [(q.answer, q.choices) for q in read(content)] == [("dog", ("cat", "dog", "bird"))]
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array])
+def test_choices_in_a_data_frame_may_be_any_sequence(kind):
+    frame = pandas.DataFrame([{"video": "v", "question": "What?", "answer": "C", "choices": kind(["cat", "", "dog"])}])
+    assert [(q.answer, q.choices) for q in as_rows(frame)] == [("dog", ("cat", "dog"))]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("video,question,answer,choices\nv,What?,B,cat||dog\n", "'B', but that choice is empty"),
+        ("gif_name,question,answer,a1,a2,a3\nv,What?,1,cat,,dog\n", "a choice that is filled in"),
+        ("video,question,answer,a1,option_a,option_b\nv,What?,A,x,cat,dog\n", "not one series of choices"),
+        ("video,question,answer\nv\0,Why?,x\n", "line 2 has a NUL"),
+        ('{"video": "v", "question": "Why?", "answer": "x", "choices": ["x", "\\u0000"]}', "record 1 has a NUL"),
+    ],
+    ids=range(5),
+)
+def test_an_answer_in_a_gap_or_a_nul_is_refused(read, content, message):
+    with pytest.raises(FramesiftError, match=message):
+        read(content)
+
+
+def test_an_empty_choices_column_makes_an_open_question(read):
+    assert read("\n".join(json.dumps(record | {"choices": []}) for record in RECORDS)) == ROWS
