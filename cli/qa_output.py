@@ -14,6 +14,11 @@ from framesift.models.qa.trainer import Progress
 
 FEW = 20
 ON_TRAINING = "are about training videos, so this is not a held-out score."
+ON_VALIDATION = "are about validation videos, which picked the best epoch, so this is not a held-out score."
+MAYBE_ON_TRAINING = (
+    "This may not be a held-out score: the run is from framesift 0.2.0, and can't tell its training videos in this "
+    "store. Run its `framesift train` command once more, which records them."
+)
 SKIPPED_BY_ALL = "were skipped for all variants, because a store lacks their videos."
 
 
@@ -67,6 +72,9 @@ def describe_run(run: Run) -> str:
         f"Best validation {run.task.metric}: {best.val_figure:.3f}, in epoch {best.epoch} of {len(run.history)}.",
         f"The run is in {run.folder}, with {CURVES} and {HISTORY}.",
     ]
+    videos = run.manifest.videos
+    if videos and (shared := {*videos["train"].values()} & {*videos["val"].values()}):
+        lines.append(f"The table has {len(shared):,} videos in both training and validation, so this is not held out.")
     if skipped := run.manifest.counts["skipped"]:
         lines.append(f"{skipped:,} questions were skipped, because their videos aren't in the store.")
     return "\n".join(lines)
@@ -86,17 +94,23 @@ def describe_report(report: Report) -> str:
 def caveats(report: Report) -> list[str]:
     notes = (
         (report.on_training_videos, ON_TRAINING),
+        (report.on_validation_videos, ON_VALIDATION),
         (report.unknown_answers, "have an answer outside the training vocabulary, and count as wrong."),
         (report.skipped, "were skipped, because their videos aren't in the store."),
     )
     few = [f"With fewer than {FEW} questions, the figure is a rough one."] if report.questions < FEW else []
-    return [f"{count:,} questions {note}" for count, note in notes if count] + few
+    unknown = [MAYBE_ON_TRAINING] if report.on_training_videos is None else []
+    return unknown + [f"{count:,} questions {note}" for count, note in notes if count] + few
 
 
 def comparison_notes(comparison: Comparison) -> str:
     seeds = len(comparison.seeds)
     spread = f"Mean ± standard deviation over {seeds} seeds" if seeds > 1 else "One seed, so no spread"
-    counts = ((comparison.on_training_videos, ON_TRAINING), (comparison.skipped, SKIPPED_BY_ALL))
+    counts = (
+        (comparison.on_training_videos, ON_TRAINING),
+        (comparison.on_validation_videos, ON_VALIDATION),
+        (comparison.skipped, SKIPPED_BY_ALL),
+    )
     notes = (f"{count:,} questions {note}" for count, note in counts if count)
     return "\n".join([f"{spread}, on {comparison.questions:,} test questions.", *notes])
 

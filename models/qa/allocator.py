@@ -1,13 +1,18 @@
-"""Keeping freed memory for the next training step."""
+"""Memory: keeping what was freed for the next training step, and saying when there is too little."""
 
 import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
+
+from framesift.schemas import FramesiftError
+
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 KEEP = {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: 2**30}
 USUAL = {M_MMAP_MAX: 65536, M_MMAP_THRESHOLD: 2**25, M_TRIM_THRESHOLD: 2**26}  # where glibc settles by itself
+HOST_FAILURES = ("DefaultCPUAllocator", "std::bad_alloc")
 
 
 @contextmanager
@@ -25,3 +30,22 @@ def reusing_memory() -> Iterator[None]:
         for option, value in USUAL.items():
             libc.mallopt(option, value)
         libc.malloc_trim(0)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # On the host torch raises a bare RuntimeError, so there is no type to go by. This only picks a failure's message.
+    is_torchs = isinstance(error, RuntimeError) and any(sign in str(error) for sign in HOST_FAILURES)
+    return is_torchs or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+@contextmanager
+def explaining_lack_of_memory(on_gpu: str, on_host: str) -> Iterator[None]:
+    """Takes the fix for each."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise FramesiftError(f"The GPU ran out of memory. {on_gpu}") from error
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise FramesiftError(f"This machine ran out of memory. {on_host}") from error

@@ -1,6 +1,5 @@
 """`compare`: train several variants over several seeds, and score them on the same test questions."""
 
-import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +13,8 @@ from msgspec import Struct
 from framesift.models.devices import resolve_devices
 from framesift.models.qa.evaluation import evaluate
 from framesift.models.qa.feature_source import LatestSource
-from framesift.models.qa.planning import Data, fingerprint
+from framesift.models.qa.planning import Data
+from framesift.models.qa.recognising import digest, fingerprint
 from framesift.models.qa.run import Run
 from framesift.models.qa.trainer import Progress, carry_out
 from framesift.models.qa.variants import Changes, Variant, blaming, plan_variants
@@ -58,6 +58,7 @@ class Comparison(Struct, frozen=True):
     questions: int  # in the test split, which all variants share
     skipped: int  # questions of any split whose video some store lacks
     on_training_videos: int
+    on_validation_videos: int
     prior: float  # the figure for a guess that never sees the video
     prior_by_type: dict[str, float]
     variants: list[Row]
@@ -100,6 +101,7 @@ class Score(Struct, frozen=True):
     prior: float
     prior_by_type: dict[str, float]
     on_training_videos: int
+    on_validation_videos: int
 
 
 def compare(
@@ -131,7 +133,7 @@ def compare(
         as_store(store), as_rows(questions), Folder(out_dir), variants, seeds, settings, skip_missing
     )
 
-    latest, rows = LatestSource(where, features), []
+    latest, rows, firsts = LatestSource(where, features), [], []
     for variant in planned:
         with blaming(variant.name):
             for plan in variant.plans:
@@ -140,6 +142,7 @@ def compare(
                     carry_out(plan, where, precision, features_of, partial(on_progress, variant.name))
             scores = [_score(plan.run, variant.data, device) for plan in variant.plans]
         rows.append(_row(variant, scores))
+        firsts.append(scores[0])
 
     run, data, score = variant.plans[0].run, variant.data, scores[0]
     return Comparison(
@@ -148,7 +151,10 @@ def compare(
         seeds=[plan.run.settings.seed for plan in variant.plans],
         questions=len(data.test),
         skipped=data.counts["skipped"],
-        on_training_videos=score.on_training_videos,
+        on_training_videos=max(
+            each.on_training_videos for each in firsts
+        ),  # one store may show copies that another hides
+        on_validation_videos=max(each.on_validation_videos for each in firsts),
         prior=score.prior,
         prior_by_type=score.prior_by_type,
         variants=rows,
@@ -156,8 +162,7 @@ def compare(
 
 
 def _score(run: Run, data: Data, device: str) -> Score:
-    facts = (run.manifest.data, run.best_of(run.history), data.test, fingerprint(data.test, data.store))
-    tested = hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]
+    tested = digest((run.manifest.data, run.best_of(run.history), data.test, fingerprint(data.test, data.contents)))
     with suppress(msgspec.DecodeError):
         saved = msgspec.json.decode(run.folder.read_if_present(SCORE) or b"", type=Score)
         if saved.tested == tested:

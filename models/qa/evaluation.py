@@ -11,17 +11,16 @@ from typing import Any
 import msgspec
 
 from framesift.models.devices import resolve_devices
+from framesift.models.qa.allocator import explaining_lack_of_memory
 from framesift.models.qa.batches import encode
 from framesift.models.qa.feature_source import FeatureSource
-from framesift.models.qa.matching import in_store, with_store_ids
+from framesift.models.qa.matching import in_store
 from framesift.models.qa.prediction import predict
 from framesift.models.qa.run import Run, open_run
+from framesift.models.qa.selecting import Selection, select
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.schemas import FramesiftError, Store, UsageError
-from framesift.schemas.questions import SPLITS, Question
-from framesift.schemas.questions.formats import SPLIT_NAMES
-from framesift.schemas.questions.selection import assign_splits, select_task
-from framesift.schemas.questions.table import Questions, as_rows
+from framesift.schemas.questions.table import Questions
 from framesift.schemas.storage import Location, read_if_present, redact, write_file
 from framesift.schemas.store import as_store
 
@@ -53,7 +52,8 @@ class Report:
     questions_by_type: dict[str, int]
     skipped: int  # questions whose video isn't in the store
     unknown_answers: int  # questions whose answer the model can't give; they count as wrong
-    on_training_videos: int  # questions about videos that the run was trained on
+    on_training_videos: int | None  # questions about videos that the run was trained on; None if that can't be known
+    on_validation_videos: int | None  # and about other videos that picked its best epoch
     other_figures: dict[str, float]
     predictions: list[Prediction] = field(repr=False)
 
@@ -84,12 +84,14 @@ def evaluate(
     device: str = "auto",
 ) -> Report:
     """Scores the run's best checkpoint, by default on its own questions. `split` is train, val, test or all."""
-    run, store, where = open_run(run), as_store(store), resolve_devices(device)[0]
+    run, store = open_run(run), as_store(store)
     run.check_store(store)
-    if questions is None and not (questions := run.read_questions()):
-        raise UsageError(f"{run.folder} has no copy of its questions. Name their table.")
-    asked = rows_of_split(run, store, as_rows(questions), split)
-    rows = in_store(asked, store, skip_missing)
+    return score(run, store, select(run, store, questions, split), skip_missing, device)
+
+
+@explaining_lack_of_memory(on_gpu="Try --device cpu.", on_host="Close other programs, or use a larger machine.")
+def score(run: Run, store: Store, asked: Selection, skip_missing: bool, device: str) -> Report:
+    rows, where = in_store(asked.rows, store, skip_missing), resolve_devices(device)[0]
     model, task = run.best_model(where), run.task
     examples = encode(rows, run.vocabulary, task)
     # Each video is needed once, so keeping them all would only cost memory.
@@ -106,7 +108,7 @@ def evaluate(
         return {t: task.figure([given[i] for i in of_type[t]], [rows[i] for i in of_type[t]]) for t in types}
 
     return Report(
-        split=SPLIT_NAMES.get(split.lower(), "all"),
+        split=asked.split,
         metric=task.metric,
         figure=task.figure(answers, rows),
         prior=task.figure(guesses, rows),
@@ -114,9 +116,10 @@ def evaluate(
         by_type=by_type(answers),
         prior_by_type=by_type(guesses),
         questions_by_type={name: len(of_type[name]) for name in types},
-        skipped=len(asked) - len(rows),
+        skipped=len(asked.rows) - len(rows),
         unknown_answers=sum(example.target == UNKNOWN_ANSWER for example in examples),
-        on_training_videos=_on_training_videos(run, store, rows),
+        on_training_videos=asked.count_seen_in("train"),
+        on_validation_videos=asked.count_seen_in("val"),
         other_figures=task.other_figures(answers, rows),
         predictions=[
             Prediction(row.video, row.question, row.type, row.answer, answer, probability, row.is_answered_by(answer))
@@ -132,25 +135,6 @@ def check_predictions_file(file: Location) -> None:
     first_line = (read_if_present(file) or b"").partition(b"\n")[0]
     if first_line and not all(column.encode() in first_line for column in Prediction.__struct_fields__):
         raise FramesiftError(f"{redact(os.fspath(file))} exists, and holds no predictions. Choose another name.")
-
-
-def rows_of_split(run: Run, store: Store, questions: Sequence[Question], split: str) -> list[Question]:
-    """Rows with no split follow the run's own. One about a video that the run never met is a test row."""
-    if split.lower() not in (*SPLIT_NAMES, "all"):
-        raise UsageError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}, all.")
-    _, rows = select_task(questions, run.settings.task)
-    rows = assign_splits(with_store_ids(rows, store), run.manifest.splits, otherwise="test")
-    if chosen := [row for row in rows if split.lower() == "all" or row.split == SPLIT_NAMES[split.lower()]]:
-        return chosen
-    present = " and ".join(name for name in SPLITS if any(row.split == name for row in rows))
-    raise FramesiftError(f"The table has no {split} questions, only {present}. Pick one with --split.")
-
-
-def _on_training_videos(run: Run, store: Store, rows: Sequence[Question]) -> int:
-    """Under any name, since a copy of a training video is not held out either."""
-    contents = store.content_hashes()
-    trained = {contents.get(video) or video for video, split in run.manifest.splits.items() if split == "train"}
-    return sum((contents[row.video] or row.video) in trained for row in rows)
 
 
 def _inert(cell: Any) -> Any:

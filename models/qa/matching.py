@@ -1,6 +1,6 @@
 """Finding each question's video in a store."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PureWindowsPath
 
 from msgspec.structs import replace
@@ -10,12 +10,26 @@ from framesift.schemas.questions import Question
 from framesift.schemas.store import without_suffix
 
 NAMES_SHOWN = 10
+REPLACED = " (the store has another video by this name)"
+ABSENT = " (no video in the store has its content)"
 
 
 def with_store_ids(questions: Sequence[Question], store: Store) -> list[Question]:
     """Names each video by its id, so that "cat" and "clips/cat.mp4" can't end up in different splits."""
     ids = {name: _find(name, store) for name in {question.video for question in questions}}
     return [replace(question, video=ids[question.video]) for question in questions]
+
+
+def by_content(questions: Sequence[Question], there: Mapping[str, str], here: Mapping[str, str]) -> list[Question]:
+    """Renames videos from the ids of one store to those of another. Both mappings give each id's content."""
+    with_content = {content: video for video, content in here.items()}
+    # A video that isn't here gets a name that no store resolves, so that it counts as missing.
+    ids = {
+        video: with_content.get(content, video + (REPLACED if video in here else ABSENT))
+        for video, content in there.items()
+    }
+    ids |= {video: video for video, content in there.items() if here.get(video) == content}
+    return [replace(question, video=ids.get(question.video, question.video + ABSENT)) for question in questions]
 
 
 def in_store(questions: Sequence[Question], store: Store, skip_missing: bool) -> list[Question]:
@@ -42,6 +56,8 @@ def _find(name: str, store: Store) -> str:
 
 def _reason(name: str, store: Store) -> str:
     """The store's own words where it knows more, as for a rejected video or an ambiguous name."""
+    if name.endswith((REPLACED, ABSENT)):
+        return name
     try:
         return store.resolve(name)
     except UnknownVideoError as error:

@@ -4,6 +4,7 @@ From "Temporally Multi-Modal Semantic Reasoning with Spatial Language Constraint
 Equation numbers and the names of the matrices are the paper's.
 """
 
+import math
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Annotated, cast
@@ -26,7 +27,8 @@ from framesift.models.qa.model import Attention, Batch, Output, Problem, QaModel
 from framesift.models.qa.tasks import ChoiceTask
 from framesift.schemas.errors import UsageError
 
-WHOLE_LOSS_SHARE, BRANCH_LOSS_SHARE = 0.8, 0.1
+WHOLE_LOSS_SHARE, BRANCHES_LOSS_SHARE = 0.8, 0.2
+PAPERS_STREAMS = ("appearance", "motion")
 
 
 class MstrOptions(Struct, frozen=True, forbid_unknown_fields=True):
@@ -67,9 +69,14 @@ class Condenser(nn.Module):
 class SpatialLanguageConstraint(nn.Module):
     """SLC, equations 3 to 8: one vector for each sample, from the cells that the question is about."""
 
-    def __init__(self, options: MstrOptions) -> None:
+    def __init__(self, options: MstrOptions, cells: int) -> None:
         super().__init__()
         self.w1, self.w3 = PairLinear(options.size), PairLinear(options.size)
+        # In equation 5 a cell starts with a mask of 1/cells, while q comes whole and is then summed over the cells.
+        # Unless W_3 starts by making up for both, the question drowns the picture, and learning hangs on the seed.
+        self.w3.x.weight.data *= cells
+        for parameter in self.w3.q.parameters():
+            parameter.data /= cells
         self.w2 = nn.Linear(options.size, 1, bias=False)
         self.condense = Condenser(options, options.s_v2q)
 
@@ -123,19 +130,20 @@ class Mstr(QaModel):
 
     def __init__(self, problem: Problem, options: MstrOptions) -> None:
         super().__init__(problem, options)
-        self.streams = [name for name in ("appearance", "motion") if getattr(options, name) and name in problem.streams]
+        self.streams = [name for name in PAPERS_STREAMS if getattr(options, name) and name in problem.streams]
+        self.streams += sorted(problem.streams.keys() - PAPERS_STREAMS)  # each gets a branch like motion's
         if not self.streams:
-            raise UsageError(
-                f"MSTR needs appearance or motion switched on. The store has {', '.join(problem.streams)}."
-            )
+            raise UsageError(f"MSTR needs a stream switched on. The store has {', '.join(problem.streams)}.")
         self.layouts = problem.streams
         size, has_choices = options.size, isinstance(problem.task, ChoiceTask)
 
         self.encode = SentenceEncoder(problem.word_size, size)
-        channels = {name: self.layouts[name].shape[-1] for name in self.streams}
+        channels = {_key(name): self.layouts[name].shape[-1] for name in self.streams}
         self.standardise = nn.ModuleDict({name: Standardiser(count) for name, count in channels.items()})
         self.project = nn.ModuleDict({name: nn.Linear(count, size) for name, count in channels.items()})  # W_app, W_mot
-        self.slc = SpatialLanguageConstraint(options) if options.slc and "appearance" in self.streams else None
+        self.slc = None
+        if options.slc and "appearance" in self.streams:
+            self.slc = SpatialLanguageConstraint(options, cells=math.prod(self.layouts["appearance"].shape[:-1]))
         self.tli = TemporalLanguageInteraction(options, problem.samples) if options.tli else None
         self.w_q, self.w_a = nn.Linear(size, size), _choice_layer(size) if has_choices else None
         self.decoder = Decoder(options, len(self.streams), problem.task.outputs, has_choices)
@@ -145,7 +153,7 @@ class Mstr(QaModel):
 
     def adapt(self, features: Mapping[str, Tensor]) -> None:
         for name in self.streams if self.options.standardise else ():
-            cast(Standardiser, self.standardise[name]).fit(features[name])
+            cast(Standardiser, self.standardise[_key(name)]).fit(features[name])
 
     def forward(self, batch: Batch) -> Output:
         attention: dict[str, Attention] = {}
@@ -167,15 +175,16 @@ class Mstr(QaModel):
         loss = self.task.loss(scores, batch.target)
         if self.branch_decoders:  # equation 19
             alone = (decode(decoder, [clue]) for decoder, clue in zip(self.branch_decoders, clues, strict=True))
-            loss = WHOLE_LOSS_SHARE * loss + BRANCH_LOSS_SHARE * sum(self.task.loss(s, batch.target) for s in alone)
+            share = BRANCHES_LOSS_SHARE / len(clues)
+            loss = WHOLE_LOSS_SHARE * loss + share * sum(self.task.loss(s, batch.target) for s in alone)
         return Output(scores, loss)
 
     def _sequence(self, name: str, batch: Batch, q: Tensor, attention: dict[str, Attention]) -> Tensor:
         """V^sapp or V^mot: (question, sample, d). A stream's cells are whatever lies between sample and channel."""
-        features = self.standardise[name](batch.features[name], q.dtype)
+        features = self.standardise[_key(name)](batch.features[name], q.dtype)
         cells = features.reshape(*features.shape[:2], -1, features.shape[-1])
         if name != "appearance" or self.slc is None:
-            return batch.for_each_question(self.project[name](cells.mean(2)))
+            return batch.for_each_question(self.project[_key(name)](cells.mean(2)))
         sequence, mask = self.slc(self.project[name](cells), q, batch)
         *cell_dims, _ = self.layouts[name].dims
         attention["spatial"] = Attention(("sample", *cell_dims), mask.view(len(q), *features.shape[1:-1]))
@@ -188,8 +197,13 @@ class Mstr(QaModel):
         clues, weights = self.tli(torch.cat(sequences), q.repeat(len(sequences), 1))
         if not self.training:
             for name, of_branch in zip(self.streams, weights.mean(1).split(len(q)), strict=True):
-                attention[name] = Attention(("sample",), of_branch)
+                attention[f"{name} stream" if name in attention else name] = Attention(("sample",), of_branch)
         return list(clues.split(len(q)))
+
+
+def _key(stream: str) -> str:
+    """A module can't be called by any name that a user may give a stream, such as "type" or "clip.b32"."""
+    return stream if stream in PAPERS_STREAMS else f"stream_{stream.encode().hex()}"
 
 
 def _choice_layer(size: int) -> nn.Linear:

@@ -1,19 +1,18 @@
 """Everything before the first epoch: the rows, the splits, the vocabularies, and a new or resumed run."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-import msgspec
 import numpy as np
 import torch
 from msgspec.structs import replace
 
 from framesift.models.qa.matching import in_store, with_store_ids
 from framesift.models.qa.model import QaModel
+from framesift.models.qa.recognising import contents_of, fingerprint, made_splits, videos_by_split, with_contents
 from framesift.models.qa.run import BEST, LAST, Manifest, Run, check_is_free, find_manifest
 from framesift.models.qa.settings import GLOVE, LEARNED_VECTORS, Settings, resolve_settings
 from framesift.models.qa.tasks import fit_task
@@ -61,7 +60,9 @@ class Data:
         self.training, self.validation, self.test = ([row for row in rows if row.split == name] for name in SPLITS)
         sizes = map(len, (self.training, self.validation, self.test))
         self.counts = dict(zip(SPLITS, sizes, strict=True), skipped=skipped)
-        self.fingerprint = fingerprint([*self.training, *self.validation], store)
+        self.contents = contents_of(store)
+        self.videos = videos_by_split(rows, self.contents)
+        self.fingerprint = fingerprint([*self.training, *self.validation], self.contents)
         self.vocabulary = Vocabulary.of(self.training)
         self.task = cache(partial(fit_task, self.training))
         self.word_vectors = cache(partial(load_word_vectors, words=self.vocabulary.known))
@@ -83,11 +84,17 @@ def plan_training(
 
 def choose_splits(rows: Sequence[Question], store: Store, seed: int, runs: Iterable[Folder]) -> dict[str, Split]:
     """Those that one of the runs has been trained with, so that it can go on; else new ones."""
-    on_offer = hold_out(rows, seed, {}).keys()
+    contents = contents_of(store)
+    on_offer = {row.video for row in assign_splits(rows, {}, "train") if row.split == "train"}
     for folder in filter(_has_epochs, runs):
-        if (saved := find_manifest(folder)) and saved.splits.keys() == on_offer:
-            return saved.splits
-    return hold_out(rows, seed, store.content_hashes())
+        if saved := find_manifest(folder):
+            made = made_splits(with_contents(Run(folder, saved), store, rows), contents)
+            if made.keys() >= on_offer:
+                return {video: split for video, split in made.items() if video in on_offer}
+            # A variant on imported features shares only names with this store. `plan_run` checks its videos.
+            if saved.splits.keys() == on_offer:
+                return saved.splits
+    return hold_out(rows, seed, contents)
 
 
 def settle(given: Mapping[str, Any], saved: Settings | None = None) -> tuple[Settings, str]:
@@ -108,7 +115,9 @@ def check_folder(folder: Folder, found: Manifest | None, store: Store, settings:
 
 def plan_run(folder: Folder, found: Manifest | None, data: Data, settings: Settings, vectors_source: str) -> Plan:
     vectors = {}
-    saved = found if _has_epochs(folder) else None
+    saved = None
+    if found and _has_epochs(folder):
+        saved = with_contents(Run(folder, found), data.store, [*data.training, *data.validation])
     if saved and saved.data != data.fingerprint:
         raise FramesiftError(
             f"{folder} was started on other questions or videos. Give it the same ones, or train into a new folder."
@@ -124,8 +133,10 @@ def plan_run(folder: Folder, found: Manifest | None, data: Data, settings: Setti
         task=data.task(settings.max_answers),
         words=list(data.vocabulary.known),
         splits=data.splits,
+        all_streams=True,
     )
-    run = Run(folder, replace(manifest, settings=settings))
+    # Since the run began, its videos may have got other ids, and its test rows may have changed.
+    run = Run(folder, replace(manifest, settings=settings, counts=data.counts, splits=data.splits, videos=data.videos))
     return Plan(run, found, data.training, data.validation, data.test, vectors)
 
 
@@ -147,9 +158,3 @@ def _check_settings(folder: Folder, saved: Settings, wanted: Settings) -> None:
             f"{folder} was started with other settings ({differences}). Leave them out to resume it, "
             "or train into a new folder."
         )
-
-
-def fingerprint(rows: Sequence[Question], store: Store) -> str:
-    content = store.content_hashes()
-    facts = [(q.split, q.video, content[q.video], q.question, q.choices, q.answer) for q in rows]
-    return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]

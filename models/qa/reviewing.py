@@ -3,15 +3,15 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
 from framesift.models.qa.answering import Answer, answer
-from framesift.models.qa.evaluation import Report, evaluate, rows_of_split
+from framesift.models.qa.evaluation import Report, score
 from framesift.models.qa.run import Run
+from framesift.models.qa.selecting import select
 from framesift.schemas import Store
 from framesift.schemas.questions import Question, Questions
-from framesift.schemas.questions.table import as_rows
 from framesift.schemas.surveying import seeded_sample
 
 MOST_VIDEOS = 3000  # enough for the whole test sets of MSVD-QA and MSRVTT-QA
@@ -21,6 +21,7 @@ MOST_VIDEOS = 3000  # enough for the whole test sets of MSVD-QA and MSRVTT-QA
 class Case:
     question: Question
     answer: Answer
+    is_from_training: bool = False  # the run was trained on its video, under whatever name
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,20 @@ def review(
     run: Run, store: Store, questions: Questions, *, split: str = "test", cases: int = 4, device: str = "auto"
 ) -> Review:
     """`split` is train, val, test or all. Questions about videos that the store lacks are skipped, and counted."""
-    asked = rows_of_split(run, store, as_rows(questions), split)
-    videos = sorted(video for video in {row.video for row in asked} if video in store)
+    run.check_store(store)
+    selection = select(run, store, questions, split)
+    videos = sorted(video for video in {row.video for row in selection.rows} if video in store)
     left_out = set(videos) - set(seeded_sample(videos, MOST_VIDEOS))
-    asked = [row for row in asked if row.video not in left_out]
-    report = evaluate(run, store, asked, split=split, skip_missing=True, device=device)
+    asked = [row for row in selection.rows if row.video not in left_out]
+    report = score(run, store, replace(selection, rows=asked), skip_missing=True, device=device)
     marked = list(zip((row for row in asked if row.video in store), report.predictions, strict=True))
 
+    def case(row: Question) -> Case:
+        given = answer(run, store[row.video], row.question, row.choices, device=device)
+        return Case(row, given, (selection.seen or {}).get(row.video) == "train")
+
     def some(correct: bool) -> list[Case]:
-        chosen = _varied([row for row, prediction in marked if prediction.correct == correct], cases)
-        return [Case(row, answer(run, store[row.video], row.question, row.choices, device=device)) for row in chosen]
+        return list(map(case, _varied([row for row, prediction in marked if prediction.correct == correct], cases)))
 
     return Review(report, len(videos), right=some(True), wrong=some(False))
 

@@ -1,21 +1,21 @@
 """A run directory: all that `evaluate` and `ask` need, and all that `train` needs to go on."""
 
 import csv
-import fcntl
 import io
 import json
 import pickle
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import torch
 from msgspec import Struct
 
+from framesift.models.qa.allocator import is_out_of_memory
+from framesift.models.qa.locking import Confirm, sole_writer
 from framesift.models.qa.model import Problem, QaModel
 from framesift.models.qa.settings import Settings, model_class
 from framesift.models.qa.tasks import Task
@@ -23,7 +23,7 @@ from framesift.models.qa.vocabulary import Vocabulary
 from framesift.schemas import FramesiftError, Recipe, Store
 from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.questions import Question, Split
-from framesift.schemas.storage import TEMPORARY_PREFIX, Folder, Location
+from framesift.schemas.storage import Folder, Location
 
 FORMAT_VERSION = 1
 MANIFEST, BEST, LAST, HISTORY, CURVES = "run.json", "best.pt", "last.pt", "history.csv", "curves.png"
@@ -42,6 +42,13 @@ class Manifest(Struct, frozen=True, kw_only=True):
     task: Task
     words: list[str]
     splits: dict[str, Split]  # of each video that the table offered for training
+    # Runs of 0.2.0 lack the rest, and the defaults keep them as they were.
+    videos: dict[Split, dict[str, str]] | None = None  # the content of each video that a split asks about, by its id
+    all_streams: bool = False  # or MSTR reads only appearance and motion
+
+    @property
+    def contents(self) -> dict[str, str]:
+        return {video: content for some in (self.videos or {}).values() for video, content in some.items()}
 
 
 class Epoch(Struct, frozen=True):
@@ -87,6 +94,7 @@ class Run:
         self.settings, self.recipe, self.task = manifest.settings, manifest.recipe, manifest.task
         self.vocabulary = Vocabulary(manifest.words)
         self._best_models: dict[torch.device, QaModel] = {}
+        self._confirm_turn: Confirm | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self.folder}: {self.settings.model}, {self.settings.task}>"
@@ -114,7 +122,10 @@ class Run:
     def new_model(self) -> QaModel:
         model = model_class(self.settings.model)
         samples, words = self.recipe.sampler.samples, len(self.vocabulary)
-        problem = Problem(self.task, samples, self.recipe.streams, words, self.manifest.word_size)
+        streams = self.recipe.streams
+        if self.settings.model == "mstr" and not self.manifest.all_streams:
+            streams = {name: stream for name, stream in streams.items() if name in ("appearance", "motion")}
+        problem = Problem(self.task, samples, streams, words, self.manifest.word_size)
         return model(problem, msgspec.convert(self.settings.options, model.Options))
 
     def best_model(self, device: torch.device) -> QaModel:
@@ -152,23 +163,41 @@ class Run:
                 raise ValueError("a checksum is wrong")
             return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
         except (ValueError, RuntimeError, EOFError, zipfile.BadZipFile, pickle.UnpicklingError) as error:
+            if is_out_of_memory(error):
+                raise
             raise FramesiftError(
                 f"{self.folder}/{name} is damaged. Restore it from a copy, or train into a new folder."
             ) from error
 
+    @contextmanager
+    def as_sole_writer(self) -> Iterator[None]:
+        with sole_writer(self.folder) as self._confirm_turn:
+            try:
+                yield
+            finally:
+                self._confirm_turn = None
+
+    def write(self, name: str, data: bytes) -> None:
+        """A trainer that was taken for killed must not wake up and replace its successor's files."""
+        if self._confirm_turn:
+            self._confirm_turn()
+        self.folder.write(name, data)
+        if self._confirm_turn:
+            self._confirm_turn()
+
     def write_checkpoint(self, name: str, checkpoint: dict[str, Any]) -> None:
         file = io.BytesIO()
         torch.save(checkpoint, file)
-        self.folder.write(name, file.getvalue())
+        self.write(name, file.getvalue())
         if name == BEST:
             self._best_models = {}  # `on_progress` may have evaluated an earlier epoch
 
     def write_manifest(self) -> None:
-        self.folder.write(MANIFEST, msgspec.json.format(msgspec.json.encode(self.manifest), indent=1))
+        self.write(MANIFEST, msgspec.json.format(msgspec.json.encode(self.manifest), indent=1))
 
     def write_questions(self, rows: Sequence[Question]) -> None:
         lines = (json.dumps(msgspec.structs.asdict(row), default=str) + "\n" for row in rows)
-        self.folder.write(QUESTIONS, "".join(lines).encode())
+        self.write(QUESTIONS, "".join(lines).encode())
 
     def read_questions(self) -> list[Question]:
         """The rows of all its splits; none if their file is missing."""
@@ -178,9 +207,14 @@ class Run:
         except (ValueError, TypeError, KeyError) as error:
             raise FramesiftError(f"{self.folder}/{QUESTIONS} is damaged. Name the questions' table instead.") from error
 
+    def questions_if_readable(self) -> list[Question]:
+        with suppress(FramesiftError):
+            return self.read_questions()
+        return []
+
     def write_history(self, history: Sequence[Epoch]) -> None:
         rows = [Epoch.__struct_fields__, *map(msgspec.structs.astuple, history)]
-        self.folder.write(HISTORY, "".join(",".join(map(str, row)) + "\n" for row in rows).encode())
+        self.write(HISTORY, "".join(",".join(map(str, row)) + "\n" for row in rows).encode())
         self.history = list(history)
 
 
@@ -191,23 +225,3 @@ def check_is_free(folder: Folder) -> None:
         is_free = False
     if not is_free:
         raise WrongPlaceError(f"{folder} exists and is not a run. Name a new or empty folder.")
-
-
-@contextmanager
-def sole_writer(folder: Folder) -> Iterator[None]:
-    """Keeps a second trainer out of a local run. The lock dies with its process. Buckets have no locks."""
-    if not folder.is_local:
-        yield
-        return
-    path = Path(folder.url)
-    path.mkdir(parents=True, exist_ok=True)
-    with (path / ".lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FramesiftError(
-                f"Another process is training {folder}. Wait for it, or name another folder."
-            ) from None
-        for half_written in path.glob(TEMPORARY_PREFIX + "*"):
-            half_written.unlink()
-        yield

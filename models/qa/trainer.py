@@ -15,7 +15,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from framesift.models.devices import resolve_devices
-from framesift.models.qa.allocator import reusing_memory
+from framesift.models.qa.allocator import explaining_lack_of_memory, reusing_memory
 from framesift.models.qa.backpropagation import Backpropagation
 from framesift.models.qa.batches import encode, load, shuffled
 from framesift.models.qa.curves import draw_curves
@@ -23,7 +23,7 @@ from framesift.models.qa.feature_source import FeatureSource
 from framesift.models.qa.model import QaModel
 from framesift.models.qa.planning import Plan, plan_training
 from framesift.models.qa.prediction import predict
-from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run, sole_writer
+from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run
 from framesift.models.qa.settings import SettingChanges
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.schemas import FramesiftError, Store
@@ -63,6 +63,10 @@ def train(
     return carry_out(plan, where, precision, partial(FeatureSource, store, device=where, place=features), on_progress)
 
 
+@explaining_lack_of_memory(
+    on_gpu="Try --features memory, or a smaller --batch-size in a new run.",
+    on_host="Try --features stream, or a smaller --batch-size or model in a new run.",
+)
 def carry_out(
     plan: Plan,
     device: torch.device,
@@ -72,7 +76,7 @@ def carry_out(
 ) -> Run:
     with _borrow(device):
         trainer = Trainer(plan, device, precision)
-        with sole_writer(plan.run.folder):
+        with plan.run.as_sole_writer():
             plan.check_still_holds()
             trainer.resume()
             rows = [] if plan.run.stops_after(trainer.history) else [*plan.training, *plan.validation]
@@ -119,7 +123,7 @@ class Trainer:
             finally:
                 saving.result()
                 if self.run.history:
-                    self.run.folder.write(CURVES, draw_curves(self.run))
+                    self.run.write(CURVES, draw_curves(self.run))
 
     def _epoch(
         self, number: int, features: FeatureSource, on_progress: Callable[[Progress], None]
@@ -170,9 +174,4 @@ def _borrow(device: torch.device) -> Iterator[None]:
     """Leaves the caller's current GPU and random generators as they were."""
     is_gpu = device.type == "cuda"
     with torch.cuda.device(device) if is_gpu else nullcontext(), torch.random.fork_rng([device] if is_gpu else []):
-        try:
-            yield
-        except torch.OutOfMemoryError as error:
-            raise FramesiftError(
-                f"{device} ran out of memory. Try --features memory, or a smaller --batch-size in a new run."
-            ) from error
+        yield

@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
+from posixpath import splitext
 from typing import Any
 
 import torch
 
-from framesift.models.qa.matching import in_store, with_store_ids
+from framesift.models.qa.matching import by_content, in_store, with_store_ids
 from framesift.models.qa.planning import Data, Plan, check_folder, choose_splits, plan_run, settle
+from framesift.models.qa.recognising import contents_of, has_file_hashes
 from framesift.models.qa.run import find_manifest
 from framesift.models.qa.settings import Settings
 from framesift.schemas import FramesiftError, Store, UsageError
@@ -67,7 +70,12 @@ def plan_variants(
         with blaming(name):
             plans = [_plan(_folder_of(folder, name, each.seed), shared[url], each, source) for each, source in seeded]
             with torch.random.fork_rng([]):
-                parameters = sum(parameter.numel() for parameter in plans[0].run.new_model().parameters())
+                kinds = {plan.run.manifest.all_streams: plan.run for plan in plans}
+                parameters, *others = {sum(map(torch.numel, run.new_model().parameters())) for run in kinds.values()}
+            if others:
+                raise FramesiftError(
+                    "Its runs from framesift 0.2.0 read fewer streams than new ones. Give it a new name."
+                )
             planned.append(Variant(name, shared[url], plans, parameters))
     return planned
 
@@ -98,18 +106,34 @@ def _shared_data(
     skip_missing: bool,
 ) -> dict[str, Data]:
     """Stores may lack different videos, and name them differently. The splits are made once, by the first's names."""
-    rows = asked
-    for store in stores:
-        found = with_store_ids(rows, store)
-        present = {row.video for row in in_store(found, store, skip_missing)}
-        rows = [row for row, named in zip(rows, found, strict=True) if named.video in present]
-    in_each = [with_store_ids(rows, store) for store in stores]
+    first = with_store_ids(asked, stores[0])
+    in_each = [first, *(_in_other_store(asked, first, stores[0], store) for store in stores[1:])]
+    for number, store in enumerate(stores):
+        present = {row.video for row in in_store(in_each[number], store, skip_missing)}
+        is_kept = [row.video in present for row in in_each[number]]
+        in_each = [list(compress(named, is_kept)) for named in in_each]
     splits, shared = splits_of(in_each[0]), {}
     for store, named in zip(stores, in_each, strict=True):
         pairs = zip(in_each[0], named, strict=True)
         own = {row.video: splits[first.video] for first, row in pairs if first.video in splits}
-        shared[store.folder.url] = Data(store, named, own, skipped=len(asked) - len(rows))
+        shared[store.folder.url] = Data(store, named, own, skipped=len(asked) - len(named))
     return shared
+
+
+def _in_other_store(asked: list[Question], first: list[Question], store: Store, other: Store) -> list[Question]:
+    """`first` are the rows by the ids of `store`. Imported features and converted files can only be found by name."""
+    named = with_store_ids(asked, other)
+    if not (has_file_hashes(store) and has_file_hashes(other)):
+        return named
+    rows = zip(first, by_content(first, contents_of(store), contents_of(other)), named, strict=True)
+    return [
+        by_name if same.video not in other and _is_converted(ours.video, by_name.video, other) else same
+        for ours, same, by_name in rows
+    ]
+
+
+def _is_converted(ours: str, theirs: str, other: Store) -> bool:
+    return theirs in other and splitext(ours)[1].lower() != splitext(theirs)[1].lower()
 
 
 def _folder_of(comparison: Folder, variant: str, seed: int) -> Folder:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.questions.question import Question, Split, whole_number
 
+HELD_OUT: tuple[Split, ...] = ("val", "test")
 HELD_OUT_SHARE = 0.1
 SEPARATE_TYPES = ("action", "transition")  # TGIF-QA's two multiple-choice tasks are trained and reported apart
 TASK_ALIASES = {"frameqa": "open"}
@@ -40,12 +41,26 @@ def hold_out(questions: Sequence[Question], seed: int, contents: Mapping[str, st
     Videos that have the same hash in `contents` are copies, and count as one.
     """
     given = {question.split for question in questions}
-    wanted: list[Split] = [split for split in ("val", "test") if split not in given]
-    copies = defaultdict(list)
-    for video in sorted({row.video for row in assign_splits(questions, {}, "train") if row.split == "train"}):
-        copies[contents.get(video) or video].append(video)
-    # Ranking by hash makes the choice independent of the rows' order and of any library's generator.
-    pool = sorted(copies.values(), key=lambda videos: hashlib.sha256(f"{seed} {videos[0]}".encode()).digest())
+    wanted: list[Split] = [split for split in HELD_OUT if split not in given]
+    on_offer = {row.video for row in assign_splits(questions, {}, "train") if row.split == "train"}
+    content = {row.video: contents.get(row.video) or row.video for row in questions}
+    for_training = {content[row.video] for row in questions if row.split == "train"}
+    held_by_table = {
+        content[row.video]: split for split in reversed(HELD_OUT) for row in questions if row.split == split
+    }
+    copies, followers = defaultdict(list), {}
+    for video in sorted(on_offer):
+        if content[video] in held_by_table and content[video] not in for_training:
+            followers[video] = held_by_table[content[video]]
+        else:
+            copies[content[video]].append(video)
+
+    def rank(videos: list[str]) -> tuple[bool, bytes]:
+        # A hash makes the choice independent of the rows' order and of any library's generator.
+        # A video that the table holds out already comes last, or validation and test would share it.
+        return content[videos[0]] in held_by_table, hashlib.sha256(f"{seed} {videos[0]}".encode()).digest()
+
+    pool = sorted(copies.values(), key=rank)
     if not pool:
         splits = " and ".join(sorted(filter(None, given)))
         raise FramesiftError(f"There are no training questions: the file's name or split column makes them {splits}.")
@@ -53,7 +68,8 @@ def hold_out(questions: Sequence[Question], seed: int, contents: Mapping[str, st
         raise FramesiftError(f"Too few training videos ({len(pool)}) to set some aside for {' and '.join(wanted)}.")
     size = max(1, round(HELD_OUT_SHARE * len(pool)))
     held = [split for split in wanted for _ in range(size)]
-    return {video: held[rank] if rank < len(held) else "train" for rank, videos in enumerate(pool) for video in videos}
+    made: dict[str, Split] = {video: "train" for videos in pool for video in videos}
+    return made | {video: split for split, videos in zip(held, pool, strict=False) for video in videos} | followers
 
 
 def assign_splits(questions: Sequence[Question], made: Mapping[str, Split], otherwise: Split) -> list[Question]:
@@ -62,7 +78,7 @@ def assign_splits(questions: Sequence[Question], made: Mapping[str, Split], othe
 
     def split_of(question: Question) -> Split:
         given = question.split or of_video.get(question.video)
-        return given if given in ("val", "test") else made.get(question.video, given or otherwise)
+        return given if given in HELD_OUT else made.get(question.video, given or otherwise)
 
     return [replace(question, split=split_of(question)) for question in questions]
 

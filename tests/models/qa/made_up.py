@@ -21,7 +21,7 @@ SMALL_TMCF = SMALL | {
     "batch_size": 8,
 }
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_gpu = pytest.mark.cuda
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 

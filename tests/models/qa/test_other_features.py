@@ -9,15 +9,21 @@ from framesift.models import answer, evaluate, train
 from framesift.pipeline import ask, import_features
 from framesift.schemas import FramesiftError, open_store
 from tests.models.qa.made_up import SMALL, SMALL_TMCF, make_questions, make_store
+from tests.stores import write_store
 
 HCRN, AMU = {"appearance": (16, 8), "motion": (6,)}, {"appearance": (8,), "motion": (6,)}
-MSTR, TMCF = SMALL | {"epochs": 6, "batch_size": 4}, SMALL_TMCF | {"epochs": 6}
+MSTR, TMCF = SMALL | {"epochs": 6, "batch_size": 4, "learning_rate": 0.005}, SMALL_TMCF | {"epochs": 6}
+
+# Six videos in a row have every colour and way, so no answer can be wrong unnoticed when the best epoch is picked.
+SPLITS = ["val"] * 6 + ["test"] * 6 + ["train"] * 28
+QUESTIONS = [replace(question, split=SPLITS[int(question.video[1:])]) for question in make_questions()]
 
 
-def test_mstr_attends_over_the_frames_of_hcrns_clips(tmp_path):
+@pytest.mark.parametrize("seed", range(4))
+def test_mstr_attends_over_the_frames_of_hcrns_clips(tmp_path, seed):
     store = open_store(make_store(tmp_path / "store", shapes=HCRN, samples=8))
-    run = train(store, make_questions(), tmp_path / "run", **MSTR)
-    assert evaluate(run, store, make_questions()).figure == 1
+    run = train(store, QUESTIONS, tmp_path / "run", seed=seed, **MSTR)
+    assert evaluate(run, store).figure == 1
     dims, weights = answer(run, store["v1"], "What colour is it?").attention["spatial"]
     assert (dims, weights.shape) == (("sample", "frame"), (8, 16))
 
@@ -37,7 +43,7 @@ def test_imported_features_train_but_cannot_be_made_for_a_new_video(tmp_path, sh
             file[key] = made.read([f"v{number}" for number in range(40)], stream).astype(np.float32)
             if shapes is HCRN:
                 file["ids"] = np.arange(40)
-    questions = [replace(question, video_number=int(question.video[1:])) for question in make_questions()]
+    questions = [replace(question, video_number=int(question.video[1:])) for question in QUESTIONS]
     store = import_features(tmp_path.glob("*.h5"), tmp_path / "store", questions=questions, first_number=0)
 
     run = train(store, questions, tmp_path / "run", **settings)
@@ -45,3 +51,15 @@ def test_imported_features_train_but_cannot_be_made_for_a_new_video(tmp_path, sh
     assert answer(run, store["v1"], "What colour is it?").answer == "green"
     with pytest.raises(FramesiftError, match="trained on imported features.*models.answer"):
         ask(run, tmp_path / "new.mp4", "What colour is it?")
+
+
+@pytest.mark.parametrize("settings", [MSTR, TMCF], ids=["mstr", "tmcf"])
+def test_a_third_stream_is_used_whatever_its_name(tmp_path, settings):
+    """Only that stream tells the way."""
+    made = open_store(make_store(tmp_path / "made"))
+    videos = {v: {"appearance": made[v].appearance, "motion": np.zeros((4, 6)), "type": made[v].motion} for v in made}
+    store = open_store(write_store(tmp_path / "store", videos))
+    questions = [question for question in QUESTIONS if question.type == "way"]
+    run = train(store, questions, tmp_path / "run", **settings)
+    assert evaluate(run, store, questions, split="all").figure == 1
+    assert "type" in answer(run, store["v1"], "Which way?").attention

@@ -19,8 +19,8 @@ from framesift.models.qa import feature_source, settings as run_settings
 from framesift.models.qa.backpropagation import Backpropagation
 from framesift.models.qa.batches import Example, encode, load, shuffled
 from framesift.models.qa.curves import draw_curves
+from framesift.models.qa.locking import sole_writer
 from framesift.models.qa.model import Output, QaModel
-from framesift.models.qa.run import sole_writer
 from framesift.schemas import FramesiftError, UsageError, open_store
 from framesift.schemas.questions import Question
 from framesift.schemas.storage import Folder
@@ -358,3 +358,13 @@ def test_a_newer_run_is_refused(tmp_path):
     (tmp_path / "run.json").write_text('{"framesift_run_format": 2}')
     with pytest.raises(FramesiftError, match="Upgrade framesift"):
         open_run(tmp_path)
+
+
+@pytest.mark.parametrize("where", ["framesift.models.qa.mstr.Mstr.forward", "torch.load"])
+def test_a_lack_of_host_memory_gets_a_message(small_run, small_store, tmp_path, monkeypatch, where):
+    run = shutil.copytree(small_run.folder.url, tmp_path / "run")
+    monkeypatch.setattr(where, lambda *arguments, **options: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(FramesiftError, match="ran out of memory. Try --features stream"):
+        train(small_store, QUESTIONS, run, epochs=13, device="cpu")
+    with pytest.raises(FramesiftError, match="ran out of memory"):
+        evaluate(run, small_store, device="cpu")

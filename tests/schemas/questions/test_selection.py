@@ -70,3 +70,15 @@ def test_copies_of_a_file_stay_in_one_split():
     made = hold_out(questions, 0, contents)
     assert len({(contents[video], split) for video, split in made.items()}) == 20
     assert Counter(made.values()) == {"train": 48, "val": 6, "test": 6}
+
+
+def test_a_row_with_no_split_follows_a_copy_of_its_video():
+    questions = [*rows(1, "test"), *rows(20)]
+    made = hold_out(questions, 0, {"test0": "same", "None7": "same"})
+    assert [row.video for row in assign_splits(questions, made, "train") if row.split == "test"] == ["test0", "None7"]
+
+
+def test_validation_is_not_made_of_copies_of_test_videos():
+    contents = {f"{split}{number}": f"hash {number}" for split in ("train", "test") for number in range(10)}
+    made = hold_out(rows(10, "train") + rows(9, "test"), 0, contents)
+    assert [video for video, split in made.items() if split == "val"] == ["train9"]
