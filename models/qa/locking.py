@@ -68,17 +68,12 @@ def _in_turn(folder: Folder) -> Iterator[Confirm]:
 
 
 def _take_turn(folder: Folder) -> int:
+    folder.check_creates_are_exclusive()
     latest = _latest_turn(folder)
     if latest and _is_alive(folder, f"{TURNS}/{latest}"):
         raise _in_use(folder)
-    name = f"{TURNS}/{latest + 1}"
-    if not folder.create(name, _unique()):
+    if not folder.create(f"{TURNS}/{latest + 1}", _unique()):
         raise _in_use(folder)
-    if folder.create(name, ENDED):
-        raise FramesiftError(
-            f"The storage of {folder} ignores conditional writes, so two trainers could overwrite each other. "
-            "Train into a local folder, and copy the run there."
-        )
     return latest + 1
 
 
