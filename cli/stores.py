@@ -28,7 +28,9 @@ def info(store: str, as_json: AsJson = False) -> None:
 @app.command()
 def verify(
     store: str,
-    repair: Annotated[bool, Option("--repair", help="Mark damaged videos for the next extract.")] = False,
+    repair: Annotated[
+        bool, Option("--repair", help="Set damage aside, and mark its videos for the next extract.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Read a whole store, and name each damaged or missing video."""
@@ -43,6 +45,8 @@ def verify(
             print(printable(f"{video_id}: {problem}"))
         for file in found.damaged_files:
             print(f"{file} {'was rebuilt' if repair else 'is damaged or missing'}")
+        for video_id in found.restored:
+            print(printable(f"{video_id} reads well, and is stored again"))
         print(f"{found.checked} videos checked, {len(found.damaged)} damaged")
     if repair and found.damaged:
         messages.print("They are marked. Run `framesift extract` on their videos again to mend the store.")

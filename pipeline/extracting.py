@@ -129,7 +129,7 @@ def _tally(plan: Plan, index: Index) -> tuple[int, int, dict[str, str]]:
     planned = {video.id for video in plan.todo}
     if unfinished := [video for video in index.records("pending") if video.job == plan.job]:
         raise FramesiftError(f"The job ended with {len(unfinished)} videos still pending. Run the same command again.")
-    rejected = {video.id: video.reason or "" for video in index.records("rejected") if video.id in plan.ids}
+    rejected = {video_id: reason for video_id, reason in index.rejections().items() if video_id in plan.ids}
     extracted = len(planned - rejected.keys())
     return extracted, len(plan.ids) - extracted - len(rejected), rejected
 

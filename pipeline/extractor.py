@@ -20,7 +20,7 @@ from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Reading
 from framesift.pipeline.inference import Inference, coarsest
 from framesift.pipeline.regenerating import EarlierStore, Reused
 from framesift.pipeline.sources import fetched, storable
-from framesift.schemas.errors import BadVideoError, FramesiftError, WrongPlaceError
+from framesift.schemas.errors import BadVideoError, DecoderError, FramesiftError, WrongPlaceError
 from framesift.schemas.features import VideoFeatures
 from framesift.schemas.header import Precision
 from framesift.schemas.recipe import Recipe
@@ -82,9 +82,9 @@ class Extractor:
         """The video comes back stored, rejected, or still pending when the fault was not its own."""
         try:
             video, reading, reused = self._read(video, url)
-        except FramesiftError:
-            raise
         except Exception as error:
+            if isinstance(error, FramesiftError) and not isinstance(error, DecoderError):
+                raise
             outcome = Outcome(replace(video, reason=self._failure(error)))
         else:
             self.failures_in_a_row = 0
@@ -111,8 +111,8 @@ class Extractor:
     @retried
     def _read(self, video: Record, url: str) -> tuple[Record, Reading | None, Reused]:
         start = time.perf_counter()
-        with fetched(url) as (path, content_hash):
-            video = replace(video, content_hash=content_hash)
+        with fetched(url) as (path, content):
+            video = replace(video, **content._asdict())
             reused = self.earlier.reuse(video) if self.earlier else Reused()
             self.spent("fetching", time.perf_counter() - start)
             needs = {name: need for name, need in self.needs.items() if name not in reused.streams}
@@ -137,7 +137,7 @@ class Extractor:
         if isinstance(error, FileNotFoundError):
             return "the file is not there"
         reason = storable(explain(error))
-        self.failures_in_a_row += is_passing(error)
+        self.failures_in_a_row += is_passing(error) or isinstance(error, DecoderError)
         if self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
             raise FramesiftError(f"Stopped, because {MAX_FAILURES_IN_A_ROW} videos in a row failed: {reason}") from None
         return reason

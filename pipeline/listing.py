@@ -1,6 +1,5 @@
 """From the files, folders, globs and lists that a user names, to videos with ids."""
 
-import glob
 import os
 import posixpath
 import re
@@ -12,9 +11,9 @@ from itertools import takewhile
 
 from framesift.pipeline.path_lists import is_path_list, read_path_list
 from framesift.pipeline.sources import SourceFile, describe, describe_all, from_details, from_stat, storable
+from framesift.pipeline.walking import files_at, matching
 from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
-from framesift.schemas.header import METADATA
-from framesift.schemas.storage import Location, absolute, locate, redact, retried
+from framesift.schemas.storage import Location, absolute, kind_of, locate, redact, retried
 
 VIDEO_SUFFIXES = frozenset(
     "264 265 266 3g2 3gp 3gp2 3gpp amv apng apv asf av1 avc avi bik cine dav divx dv dvr-ms f4v flc fli flv gif gxf "
@@ -72,8 +71,8 @@ class Search:
             raise FramesiftError(f"{redact(url)} is a folder on a web server. Put its videos' URLs in a list instead.")
         if url.startswith(ARCHIVE_PROTOCOLS):
             raise FramesiftError(f"{storable(url)} is in an archive. Unpack it, and name the folder.")
-        kind = _kind_of(url)
-        if kind == "folder":
+        kind = kind_of(url)
+        if kind == "directory":
             self.anchors.add(url.rstrip("/"))
             self.collection.folders.append(storable(url).rstrip("/") + "/")
             self._add_folder(url)
@@ -81,9 +80,9 @@ class Search:
             self._add_list(url)
         elif kind == "file" and _suffix(url) in COMPANION_SUFFIXES | ARCHIVE_SUFFIXES:
             self.collection.skipped[f".{_suffix(url)}"] += 1
-        elif kind == "file":
+        elif kind == "file" and (file := describe(url)):
             self.anchors.add(_parent(url))
-            self.found[url] = describe(url)
+            self.found[url] = file
         elif not url.startswith("http") and (wildcard := GLOB_CHARACTERS.search(url)):
             self._add_glob(url, posixpath.dirname(url[: wildcard.start()]))
         else:
@@ -113,7 +112,7 @@ class Search:
         if "://" in url:
             self._add_listed(url, _list_remote(url, None))
         else:
-            self._walk(url, frozenset())
+            self._add_local([os.path.join(url, "")])
 
     def _add_glob(self, pattern: str, fixed: str) -> None:
         self.anchors.add(fixed.rstrip("/"))
@@ -121,11 +120,8 @@ class Search:
             self._add_listed(fixed, files := _list_remote(fixed, pattern))
             matches = len(files)
         else:
-            matches = len(paths := glob.glob(pattern, recursive=True))
-            for path in paths:
-                # `**` has already gone into the folders that it matches.
-                if not (pattern.endswith("**") and os.path.isdir(path)):
-                    self._add_local(path, frozenset())
+            self._add_local(paths := matching(pattern))
+            matches = len(paths)
         if not matches:
             raise FramesiftError(f"{storable(pattern)} does not exist, and matches no file.")
 
@@ -148,25 +144,14 @@ class Search:
             if not self._skips(file.url[len(folder) :]):
                 self.found[file.url] = file
 
-    def _walk(self, folder: str, above: frozenset[str]) -> None:
-        real, names = os.path.realpath(folder), os.listdir(folder)
-        if real not in above and METADATA not in names:  # not a link back up, nor a store
-            for name in names:
-                self._add_local(os.path.join(folder, name), above | {real})
-
-    def _add_local(self, path: str, above: frozenset[str]) -> None:
-        name = os.path.basename(path)
-        try:
-            status = os.stat(path)
-        except OSError:
-            # A broken link to a video is planned all the same, so that the job reports it.
-            if not self._skips(name):
+    def _add_local(self, paths: Iterable[str]) -> None:
+        for path, status in files_at(paths):
+            if self._skips(os.path.basename(path)):
+                continue
+            if status is None:  # a broken link to a video is planned all the same, so that the job reports it
                 self.found[path] = SourceFile(path, 0, "")
-            return
-        if stat.S_ISDIR(status.st_mode) and not name.startswith("."):
-            self._walk(path, above)
-        elif not self._skips(name) and stat.S_ISREG(status.st_mode):
-            self.found[path] = from_stat(path, status)
+            elif stat.S_ISREG(status.st_mode):
+                self.found[path] = from_stat(path, status)
 
     def _skips(self, relative: str) -> bool:
         is_hidden, suffix = relative.startswith(".") or "/." in relative, _suffix(relative)
@@ -175,17 +160,6 @@ class Search:
         kind = "hidden" if is_hidden else f".{storable(suffix)}" if suffix else "with no extension"
         self.collection.skipped[kind] += 1
         return True
-
-
-@retried
-def _kind_of(url: str) -> str | None:
-    if "://" not in url:
-        return "folder" if os.path.isdir(url) else "file" if os.path.isfile(url) else None
-    filesystem, path = locate(url)
-    try:
-        return "folder" if filesystem.info(path)["type"] == "directory" else "file"
-    except FileNotFoundError:
-        return None
 
 
 @retried

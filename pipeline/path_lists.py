@@ -24,6 +24,7 @@ PATH_COLUMNS = (
     "video",
 )
 ID_COLUMNS = ("id", "video_id")
+GARBLED = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for a file name's raw bytes
 
 
 class Listed(NamedTuple):
@@ -43,6 +44,8 @@ def read_path_list(url: str, root: str | None) -> list[Listed]:
         raise FramesiftError(f"{redact(url)}: {error}.") from error
     if not entries:
         raise FramesiftError(f"{redact(url)} lists no videos.")
+    if garbled := next((entry for entry in entries if GARBLED.search(f"{entry.url}{entry.id}")), None):
+        raise FramesiftError(f"{redact(url)}: {garbled.place} has a NUL or half a character, which no name can hold.")
     return _anchored(entries, [*filter(None, [root]), posixpath.dirname(redact(url)), os.getcwd()])
 
 

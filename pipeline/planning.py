@@ -11,12 +11,12 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from framesift.pipeline.listing import Collection
-from framesift.pipeline.sources import DIGEST, SourceFile, content_hash, storable
+from framesift.pipeline.sources import DIGEST, SourceFile, content_of, storable
 from framesift.schemas import records
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.index import Index, append, plan_name, read_log_files
 from framesift.schemas.records import Record
-from framesift.schemas.storage import Folder, exists
+from framesift.schemas.storage import Folder, details_of, is_storage_error
 from framesift.schemas.threads import in_parallel
 from framesift.schemas.writing import StoreWriter
 
@@ -28,6 +28,7 @@ TASK_BYTES = 2**30  # large videos make small tasks, which spread over more work
 @dataclass
 class Plan:
     job: int
+    index: Index  # the store as it was when this was planned
     todo: list[Record] = field(default_factory=list)
     moved: list[Record] = field(default_factory=list)  # same content, at a new place or time
     withdrawn: list[Record] = field(default_factory=list)  # planned by an earlier job, and no longer to do
@@ -47,23 +48,25 @@ class Task:
 
 def make_plan(collection: Collection, index: Index, retry_rejected: bool = False, overwrite: bool = False) -> Plan:
     """Reads a video only when nothing else can tell whether it is the one that the store has."""
-    plan = Plan(index.next_job)
-    outcomes = {record.id: record for record in index.records("stored", "rejected", "damaged")}
+    plan = Plan(index.next_job, index)
+    features = {record.id: record for record in index.records("stored", "damaged")}
+    rejections = {record.id: record for record in index.records("rejected")}
     pending = {record.id: record for record in index.records("pending")}
-    videos = _under_known_ids(collection, outcomes)
+    videos = _under_known_ids(collection, rejections | features)
     plan.ids = set(videos)
 
-    same = _with_same_content(videos, outcomes)
+    same = _with_same_content(videos, [rejections, features])
     conflicts = []
     for video_id, file in videos.items():
-        old, source = outcomes.get(video_id), storable(file.url)
-        if old and video_id in same:
-            if old.status == "stored" or (old.status == "rejected" and not retry_rejected):
-                if (old.source, old.version) != (source, file.version):
-                    plan.moved.append(replace(old, source=source, version=file.version, job=plan.job))
+        old, source = features.get(video_id), storable(file.url)
+        if match := same.get(video_id):
+            if match.status == "stored" or (match.status == "rejected" and not retry_rejected):
+                # Saying it again also ends the rejection of a file that had gone bad, and has been put back.
+                if match is not (rejections.get(video_id) or old):
+                    plan.moved.append(replace(match, job=plan.job))
                 continue
         elif owner := _other_owner(file, old, pending.get(video_id)):
-            conflicts.append(f"{video_id} is from {owner.source}, not {source}")
+            conflicts.append(f"{video_id} is from {owner.source or 'an unknown file'}, not {source}")
         replaces = old is not None and old.status == "stored"
         plan.todo.append(Record(video_id, "pending", source, file.size, file.version, plan.job, replaces=replaces))
         if source != file.url:
@@ -86,9 +89,11 @@ def make_plan(collection: Collection, index: Index, retry_rejected: bool = False
 
 def register(plan: Plan, writer: StoreWriter) -> bool:
     """Gives each task a shard and writes the plan. False when another job has planned since the index was read."""
-    tasks = zip(_in_tasks(plan.todo, writer.header.shard_size), writer.free_shards(), strict=False)
+    tasks = zip(_in_tasks(plan.todo, writer.header.shard_size), writer.free_shards(plan.index), strict=False)
     planned = [replace(record, shard=shard) for videos, shard in tasks for record in videos]
     facts = [*planned, *plan.moved, *plan.withdrawn]
+    if facts:
+        writer.folder.check_creates_are_exclusive()
     if facts and not append(writer.folder, plan_name(plan.job), facts):
         return False
     if planned:
@@ -108,12 +113,12 @@ def read_tasks(store: Folder, job: int, private_urls: Mapping[str, str]) -> Iter
 def _other_owner(file: SourceFile, old: Record | None, planned: Record | None) -> Record | None:
     """The other file that holds the id, if there is one. The store's content is known to differ from this file's."""
     source = storable(file.url)
-    if old and old.status != "rejected":
+    if old:
         # A plan for this very file means that replacing was already agreed, and then interrupted.
         return None if source in (old.source, planned and planned.source) else old
     # Planned work has no content yet, so it holds its id only while its own file is still there.
-    if planned and planned.source != source and exists(planned.source):
-        return None if content_hash(planned.source) == content_hash(file.url) else planned
+    if planned and planned.source != source and _is_in_reach(planned.source):
+        return None if content_of(planned.source).content_hash == content_of(file.url).content_hash else planned
     return None
 
 
@@ -151,7 +156,7 @@ def _under_known_ids(collection: Collection, outcomes: Mapping[str, Record]) -> 
         if not old and video_id not in outcomes:
             namesakes = left_behind.get((posixpath.basename(source), file.size), [])
             gone = [record for record in namesakes if record.id not in known and _has_moved(record.source, source)]
-            digest = content_hash(file.url) if gone else None
+            digest = content_of(file.url).content_hash if gone else None
             old = next((record for record in gone if record.content_hash == digest), None)
         kept_id = old.id if old else video_id
         if kept_id in known:
@@ -168,17 +173,43 @@ def _under_known_ids(collection: Collection, outcomes: Mapping[str, Record]) -> 
 def _has_moved(old: str, new: str) -> bool:
     """Or its folder is now reached through a link."""
     is_linked = "://" not in old + new and len({os.path.realpath(os.path.dirname(path)) for path in (old, new)}) == 1
-    return is_linked or not exists(old)
+    return is_linked or not _is_in_reach(old)
 
 
-def _with_same_content(videos: Mapping[str, SourceFile], outcomes: Mapping[str, Record]) -> set[str]:
-    same, unsure = set(), []
-    for video_id, file in videos.items():
-        old = outcomes.get(video_id)
-        if old and old.size == file.size:
-            if old.version == file.version and (old.source == storable(file.url) or file.version.startswith(DIGEST)):
-                same.add(video_id)
+def _is_in_reach(source: str) -> bool:
+    """A server that a collection has left may be shut down or closed to us. That must not stop the job."""
+    try:
+        return bool(details_of(source))
+    except Exception as error:
+        if not is_storage_error(error) and not isinstance(error, FramesiftError):
+            raise
+        return False
+
+
+def _with_same_content(videos: Mapping[str, SourceFile], known: Sequence[Mapping[str, Record]]) -> dict[str, Record]:
+    """By id, the record of the bytes that the file has now: itself, or a copy with the file's new place and version."""
+    same: dict[str, Record] = {}
+    unsure: dict[str, list[Record]] = defaultdict(list)
+    for records_by_id in known:
+        for video_id, file in videos.items():
+            old = records_by_id.get(video_id)
+            if old is None or old.size != file.size or not old.content_hash or video_id in same:
+                continue
+            source = storable(file.url)
+            if (
+                file.version
+                and old.version == file.version
+                and (old.source == source or old.version.startswith(DIGEST))
+            ):
+                same[video_id] = old if old.source == source else replace(old, source=source)
+                unsure.pop(video_id, None)
             else:
-                unsure.append(video_id)
-    hashes = in_parallel(lambda video_id: content_hash(videos[video_id].url), unsure)
-    return same | {i for i, digest in zip(unsure, hashes, strict=True) if digest == outcomes[i].content_hash}
+                unsure[video_id].append(old)
+    for (video_id, olds), now in zip(
+        unsure.items(), in_parallel(content_of, (videos[i].url for i in unsure)), strict=True
+    ):
+        for old in olds:
+            if old.content_hash == now.content_hash:
+                moved = replace(old, source=storable(videos[video_id].url), **now._asdict())
+                same[video_id] = old if moved == old else moved
+    return same

@@ -63,7 +63,8 @@ def videos_of(store: Store, root: Location | None, skip_missing: bool) -> Collec
             log.warning("Left out, because their files are gone: %d of the videos, such as %r.", len(lost), min(lost))
         return Collection({video_id: file for video_id, file in files.items() if file}, left_out=lost)
     # A lost file is planned all the same, so that the job reports it, unless it was no good anyway.
-    rejected = {video.id for video in known if video.status == "rejected"}
+    had_features = {video.id for video in known if video.row is not None}
+    rejected = {video.id for video in known if video.status == "rejected" and video.id not in had_features}
     return Collection({i: file or SourceFile(urls[i], 0, "") for i, file in files.items() if file or i not in rejected})
 
 

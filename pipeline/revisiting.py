@@ -9,7 +9,7 @@ import numpy as np
 from framesift.pipeline.decoding.reading import Points
 from framesift.pipeline.previewing import Sampling, read_picked, sample_video
 from framesift.pipeline.regenerating import moved_to
-from framesift.pipeline.sources import SourceFile, describe_all, fetched, from_storable, storable
+from framesift.pipeline.sources import SourceFile, describe, fetched, from_storable, storable
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.records import Record
 from framesift.schemas.storage import Location, absolute, explain, is_storage_error
@@ -48,8 +48,8 @@ class Sources:
                 raise SourceError(f"{storable(url)} was not found. If the videos moved, give their folder as --root.")
             if file.size and record.size and file.size != record.size:  # which saves fetching it
                 raise changed
-            with fetched(url) as (path, content_hash):
-                if content_hash != record.content_hash:
+            with fetched(url) as (path, content):
+                if content.content_hash != record.content_hash:
                     raise changed
                 return self._decode(path, record)
         except SourceError:
@@ -88,6 +88,6 @@ class Sources:
 
 def _describe_into(answer: Future[SourceFile | None], url: str) -> None:
     try:
-        answer.set_result(describe_all([url])[0])
+        answer.set_result(describe(url))
     except Exception as error:
         answer.set_exception(error)

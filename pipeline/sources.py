@@ -4,13 +4,14 @@ import errno
 import hashlib
 import os
 import re
-import tempfile
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from framesift.schemas.storage import locate, redact, retried
+from framesift.schemas.scratch import scratch_folder
+from framesift.schemas.storage import details_of, fetch, redact, retried
 from framesift.schemas.threads import in_parallel
 
 DIGEST = "digest:"  # a version that is equal only for equal content
@@ -19,7 +20,15 @@ DIGEST = "digest:"  # a version that is equal only for equal content
 class SourceFile(NamedTuple):
     url: str  # may hold credentials, so it is never stored or shown
     size: int
+    version: str  # empty when nothing but its bytes tells whether it has changed
+
+
+class Content(NamedTuple):
+    """A record's fields of these names. They must come from one read, or a version could vouch for other bytes."""
+
+    size: int
     version: str
+    content_hash: str
 
 
 def storable(text: str) -> str:
@@ -32,61 +41,67 @@ def from_storable(text: str) -> str:
 
 
 def from_stat(path: str, status: os.stat_result) -> SourceFile:
-    return SourceFile(path, status.st_size, f"mtime:{status.st_mtime_ns}")
+    # Anyone can set a file's modification time back, as `cp -p` does. Its change time and inode give that away.
+    return SourceFile(path, status.st_size, f"stat:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}")
 
 
 def from_details(url: str, details: dict[str, Any]) -> SourceFile:
     # A web server's ETag is often just a time and a size.
     digest = None if url.startswith("http") else details.get("md5Hash") or details.get("ETag")
     keys = ("ETag", "etag", "mtime", "LastModified", "last_modified", "Last-Modified", "created")
-    changed = next((details[key] for key in keys if details.get(key)), "")
-    version = DIGEST + digest.strip('"') if digest else f"tag:{changed}"
-    return SourceFile(url, details.get("size") or 0, version)
+    changed = next((f"tag:{details[key]}" for key in keys if details.get(key)), "")
+    return SourceFile(url, details.get("size") or 0, DIGEST + digest.strip('"') if digest else changed)
 
 
 @retried
-def describe(url: str) -> SourceFile:
-    if "://" not in url:
-        return from_stat(url, os.stat(url))
-    filesystem, path = locate(url)
-    return from_details(url, filesystem.info(path))
+def describe(url: str) -> SourceFile | None:
+    """None when there is no such file. Storage that can't say raises."""
+    try:
+        if "://" not in url:
+            return from_stat(url, status) if stat.S_ISREG((status := os.stat(url)).st_mode) else None
+        return from_details(url, details) if (details := details_of(url))["type"] == "file" else None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def describe_all(urls: Sequence[str]) -> list[SourceFile | None]:
-    """None for each that isn't a file."""
-
-    def attempt(url: str) -> SourceFile | None:
-        try:
-            return describe(url) if "://" in url or os.path.isfile(url) else None
-        except FileNotFoundError:
-            return None
-
-    return in_parallel(attempt, urls) if any("://" in url for url in urls) else list(map(attempt, urls))
+    return in_parallel(describe, urls) if any("://" in url for url in urls) else list(map(describe, urls))
 
 
 @contextmanager
-def fetched(url: str) -> Iterator[tuple[str, str]]:
-    """A local path with the file's bytes, and their SHA-256. Any failure here is the storage's, not the video's."""
+def fetched(url: str) -> Iterator[tuple[str, Content]]:
+    """A local path with the file's bytes, and what they are. Any failure here is the storage's, not the video's."""
     if "://" in url:
-        with tempfile.NamedTemporaryFile(prefix="framesift-", suffix=PurePosixPath(redact(url)).suffix[:16]) as copy:
-            filesystem, path = locate(url)
-            filesystem.get_file(path, copy.name)
-            yield copy.name, _sha256(copy.name)
+        with scratch_folder() as scratch:
+            copy = str(scratch / f"video{PurePosixPath(redact(url)).suffix[:16]}")
+            file = from_details(url, fetch(url, copy))
+            if from_details(url, details_of(url)) != file:
+                if file.version.startswith(DIGEST):
+                    raise _changed()
+                file = file._replace(version="")  # behind a load balancer, each answer may have another tag
+            yield copy, Content(file.size, file.version, _sha256(copy))
         return
-    before = describe(url)
+    file = from_stat(url, os.stat(url))
     try:
-        yield url, _sha256(url)
+        yield url, Content(file.size, file.version, _sha256(url))
     finally:
-        if describe(url) != before:
-            raise OSError(errno.EAGAIN, "the file changed while it was being read")
+        if from_stat(url, os.stat(url)) != file:
+            raise _changed()
 
 
 @retried
-def content_hash(url: str) -> str:
-    with fetched(url) as (_, digest):
-        return digest
+def content_of(url: str) -> Content:
+    with fetched(url) as (_, content):
+        return content
+
+
+def _changed() -> OSError:
+    return OSError(errno.EAGAIN, "the file changed while it was being read")
 
 
 def _sha256(path: str) -> str:
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if file.tell() < os.fstat(file.fileno()).st_size:
+            raise OSError(errno.EIO, "only part of it could be read")
+    return digest

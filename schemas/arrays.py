@@ -4,19 +4,14 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import MemoryStore, StorePath
 
 from framesift.schemas.header import METADATA, Header
-from framesift.schemas.storage import Folder
-from framesift.schemas.zarr_reader import ZarrReader
 
-# Rows are addressed through the index, so reading never depends on the length in an array's metadata.
-ENDLESS = 2**40
+if TYPE_CHECKING:
+    import zarr
 
 
 @dataclass(frozen=True)
@@ -42,11 +37,11 @@ class ArrayLayout:
         self._create(files, self.shard_size)[: len(rows)] = rows
         return files[self.key(0)].to_bytes()
 
-    def open(self, folder: Folder, name: str) -> zarr.Array:
-        metadata = self._create({}, 0).metadata.update_shape((ENDLESS, *self.row_shape))
-        return zarr.Array(zarr.AsyncArray(metadata, StorePath(ZarrReader(folder), name)))
+    def _create(self, files: dict[str, Any], rows: int) -> "zarr.Array":
+        import zarr  # slow to import, and only writers need it
+        from zarr.codecs import Crc32cCodec, ZstdCodec
+        from zarr.storage import MemoryStore
 
-    def _create(self, files: dict[str, Any], rows: int) -> zarr.Array:
         shard_shape = (self.shard_size, *self.row_shape)
         return zarr.create_array(
             MemoryStore(files),

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from framesift.schemas.errors import FramesiftError, WrongPlaceError
-from framesift.schemas.storage import locate, redact
+from framesift.schemas.storage import read_file, redact
 
 MAX_BYTES = 512 * 2**20
 TITLE_LINES = 50  # how far down the header may be
@@ -28,13 +28,13 @@ PlacedRows = Iterator[tuple[str, Row]]  # each with its place in the file, such 
 
 
 def read_bytes(location: str) -> bytes:
-    filesystem, path = locate(location)
     try:
-        if (filesystem.size(path) or 0) > MAX_BYTES:
-            raise FramesiftError(f"{redact(location)} is over {MAX_BYTES // 2**20} MiB, the limit for a table.")
-        return filesystem.cat_file(path)
-    except OSError as error:
+        data = read_file(location, MAX_BYTES)
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise WrongPlaceError(f"Can't read {redact(location)}: {error.strerror or 'no such file'}") from error
+    if data is None:
+        raise FramesiftError(f"{redact(location)} is over {MAX_BYTES // 2**20} MiB, the limit for a table.")
+    return data
 
 
 def decode(data: bytes) -> str:

@@ -21,6 +21,10 @@ class BadVideoError(FramesiftError):
     """The file's own bytes are at fault, so trying again won't help. The message is the reason for rejection."""
 
 
+class DecoderError(FramesiftError):
+    """Decoding failed through a fault of framesift or its libraries, so the video stays pending."""
+
+
 class UnknownVideoError(FramesiftError, KeyError):
     """A store has no features under this name."""
 

@@ -60,6 +60,7 @@ def find_header(folder: Folder) -> Header | None:
 
 def create_header(folder: Folder, header: Header) -> Header:
     """Starts a store. When another job got there first, returns that job's header."""
+    folder.check_creates_are_exclusive()
     folder.create(METADATA, json.dumps(header.group_metadata(), indent=2).encode())
     return read_header(folder)
 

@@ -7,7 +7,7 @@ names, so that opening a store reads one file plus whatever was committed since.
 import json
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -24,6 +24,7 @@ from framesift.schemas.storage import Folder
 
 LOG = "log"
 SNAPSHOT = "index.parquet"
+KEPT = "its file has changed, and its earlier features are kept: "
 
 
 def plan_name(job: int) -> str:
@@ -44,7 +45,7 @@ def log_files(folder: Folder) -> list[str]:
 
 @dataclass(frozen=True)
 class Index:
-    table: pa.Table  # for each id, its last outcome and, if work on it is planned, a pending record
+    table: pa.Table  # for each id, its last features, any later rejection, and a pending record if work is planned
     files: frozenset[str]  # the log files that went into it
     unpublished_rows: np.ndarray  # rows that gained or lost their video since the snapshot
     is_published: bool
@@ -59,10 +60,16 @@ class Index:
     def records(self, *statuses: Status) -> list[Record]:
         return list(records.from_table(self.where(*statuses)))
 
+    def rejections(self) -> dict[str, str]:
+        """The reasons, by id."""
+        rejected = self.records("rejected")
+        has_features = set(self.where("stored")["id"].to_pylist()) if rejected else set()
+        return {video.id: f"{KEPT if video.id in has_features else ''}{video.reason}" for video in rejected}
 
-def read_index(folder: Folder) -> Index:
+
+def read_index(folder: Folder, without: Collection[str] = ()) -> Index:
     snapshot, covered = read_snapshot(folder)
-    fresh = [name for name in log_files(folder) if name not in covered]
+    fresh = [name for name in log_files(folder) if name not in covered and name not in without]
     if not fresh:
         return Index(snapshot, covered, np.empty(0, np.int64), is_published=True)
     news = pa.concat_tables(read_log_files(folder, fresh)).combine_chunks()
@@ -75,10 +82,18 @@ def read_log_files(folder: Folder, names: Sequence[str]) -> Iterable[pa.Table]:
     for name, data in zip(names, folder.read_many(f"{LOG}/{name}" for name in names), strict=True):
         try:
             yield records.from_parquet(data or b"")
-        except ValueError as error:
-            raise DamagedStoreError(
-                f"{folder}/{LOG}/{name} is damaged ({error}). Delete that file; the next extract redoes its videos."
-            ) from error
+        except ValueError:
+            yield _read_again(folder, name)
+
+
+def _read_again(folder: Folder, name: str) -> pa.Table:
+    """The first read may have come back short."""
+    try:
+        return records.from_parquet(folder.read_if_present(f"{LOG}/{name}") or b"")
+    except ValueError as error:
+        raise DamagedStoreError(
+            f"{folder}/{LOG}/{name} is damaged ({error}). Run `framesift verify --repair` on the store."
+        ) from error
 
 
 def append(folder: Folder, name: str, facts: Sequence[Record]) -> bool:
@@ -112,12 +127,15 @@ def fold(log: pa.Table) -> pa.Table:
     content = video * (len(log) + 1) + _codes(log["content_hash"])
     is_overruled = is_rejected & np.isin(content, content[is_stored])
 
-    outcomes = _last_of_each(video, job, ~is_intent & ~is_overruled)
+    features = _last_of_each(video, job, ~is_intent & ~is_rejected)
+    # A source that has gone bad never costs a video the features that it has.
+    rejections = _last_of_each(video, job, ~is_intent & ~is_overruled)
+    rejections = rejections[is_rejected[rejections]]
     intents = _last_of_each(video, 2 * job + _mask(pc.is_valid(log["reason"])), is_intent)
     settled_by = np.full(len(log), -1)
     np.maximum.at(settled_by, video[~is_intent], job[~is_intent])
     is_open = _mask(_has_status(log, "pending"))[intents] & (job[intents] > settled_by[video[intents]])
-    keep = np.concatenate([outcomes, intents[is_open]])
+    keep = np.concatenate([features, rejections, intents[is_open]])
     kept = log.take(pa.Array.from_buffers(pa.int64(), len(keep), [None, pa.py_buffer(keep)]))
     return kept.take(pc.sort_indices(kept, [("id", "ascending"), ("job", "ascending")]))
 

@@ -15,7 +15,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     status: Status
     source: str  # without credentials
     size: int
-    version: str  # modification time or ETag: tells that a file is unchanged without reading it
+    version: str  # file times or ETag: tells that a file is unchanged without reading it; empty if nothing does
     job: int = 0
     shard: int | None = None  # in a plan: the shard meant for this video, which also names its task
     replaces: bool = False  # in a plan: the store already has features under this id
@@ -69,6 +69,8 @@ def from_parquet(data: bytes) -> pa.Table:
     try:
         file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True, pre_buffer=False)
         table = file.read(use_threads=False)
+    except MemoryError:  # Arrow's own is an ArrowException too
+        raise
     except (OSError, pa.ArrowException) as error:
         raise ValueError(str(error)) from error
     if not table.schema.equals(SCHEMA):

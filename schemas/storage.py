@@ -151,11 +151,14 @@ def fetch(url: str, target: str | Path, callback: Callback = DEFAULT_CALLBACK) -
     details = details_of(url)
     filesystem, path = locate(url)
     filesystem.get_file(path, str(target), callback=callback)
-    # A response with no length may end anywhere and look whole. A compressed object arrives in another size.
-    received, size = os.path.getsize(target), details.get("size") or 0
-    if received < size and not details.get("contentEncoding"):
-        raise OSError(errno.EIO, f"the download ended after {received:,} of {size:,} bytes")
+    _check_received(os.path.getsize(target), details)
     return details
+
+
+def _check_received(received: int, details: dict[str, Any]) -> None:
+    """A response with no length may end anywhere and look whole. A compressed object arrives in another size."""
+    if received < (details.get("size") or 0) and not details.get("contentEncoding"):
+        raise OSError(errno.EIO, f"the transfer ended after {received:,} of {details['size']:,} bytes")
 
 
 def _http_status(error: BaseException) -> int | None:
@@ -189,6 +192,20 @@ class Folder:
     def size_of(self, name: str) -> int:
         filesystem, path = self.locate(name)
         return filesystem.size(path)
+
+    @retried
+    def read_whole(self, name: str) -> bytes:
+        """For a file with no checksum of its own to show that a read came back short."""
+        filesystem, path = self.locate(name)
+        data = filesystem.cat_file(path)
+        _check_received(len(data), filesystem.info(path))
+        return data
+
+    def has(self, name: str) -> bool:
+        """By reading a byte: asked in any other way about a missing file, cloud clients list its folder."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self.read(name, 0, 1) is not None
+        return False
 
     def read_if_present(self, name: str) -> bytes | None:
         try:
@@ -279,6 +296,18 @@ def write_file(file: Location, data: bytes) -> None:
 def read_if_present(file: Location) -> bytes | None:
     folder, name = _folder_and_name(file)
     return folder.read_if_present(name)
+
+
+@retried
+def read_file(file: Location, limit: int) -> bytes | None:
+    """A user's table or recipe, whole. None when it has more than `limit` bytes."""
+    details = details_of(file)
+    if (details.get("size") or 0) > limit:
+        return None
+    filesystem, path = locate(file)
+    data = filesystem.cat_file(path)
+    _check_received(len(data), details)
+    return data
 
 
 def _folder_and_name(file: Location) -> tuple[Folder, str]:

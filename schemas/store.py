@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from framesift.schemas import arrays
 from framesift.schemas.errors import DamagedStoreError, UnknownVideoError, UsageError
 from framesift.schemas.features import VideoFeatures
 from framesift.schemas.header import Precision, read_header
@@ -18,10 +19,7 @@ from framesift.schemas.records import Record, from_table
 from framesift.schemas.storage import Folder, Location
 
 if TYPE_CHECKING:
-    import zarr
-
-# What reading raises when a file is missing, cut or altered, as opposed to when the storage is out of reach.
-DAMAGE = (FileNotFoundError, ValueError, RuntimeError, IndexError)
+    from framesift.schemas.shard_reader import ArrayReader
 
 
 def open_store(location: Location) -> "Store":
@@ -42,13 +40,13 @@ class Store(Mapping[str, VideoFeatures]):
         self.recipe = self.header.recipe
         self.index = read_index(self.folder)
         self._stored: pa.Table = self.index.where("stored").combine_chunks()
-        self._arrays: dict[str, zarr.Array] = {}
+        self._readers: dict[str, ArrayReader] = {}
 
     def __repr__(self) -> str:
         return f"<Store {self.folder}: {len(self)} videos>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_arrays": {}}
+        return self.__dict__ | {"_readers": {}}
 
     def __len__(self) -> int:
         return len(self._stored)
@@ -83,32 +81,17 @@ class Store(Mapping[str, VideoFeatures]):
 
     def read(self, names: Iterable[str], array: str) -> np.ndarray:
         """One stream, or `frame_index` or `timestamp`, of many videos at once: (video, sample, ...)."""
-        from framesift.schemas import arrays, zarr_reader  # zarr is slow to import, and `info` does without
-
         if isinstance(names, str):
             raise UsageError(f"`read` takes a list of videos, such as [{names!r}].")
         if array not in (known := arrays.numeric_names(self.header)):
             raise UsageError(f"The store has no array {array!r}, only {', '.join(known)}.")
         ids = [self.resolve(name) for name in names]
-        found = self._stored.select(["row", "checksums"]).take(pa.array([self._positions[i] for i in ids], pa.int64()))
         try:
-            values = zarr_reader.read_rows(self.array(array), found["row"].to_numpy())
-        except DAMAGE as error:
-            self._arrays.pop(array, None)  # it remembers where chunks lie, which a repair may have changed
-            raise self._damage(ids, array, "is missing or can't be decoded") from error
-        position = known.index(array)
-        for video_id, row, checksums in zip(ids, values, found["checksums"].to_pylist(), strict=True):
-            if arrays.checksum(row) != checksums[position]:
-                raise self._damage([video_id], array, "is not what was written")
-        return values
-
-    def array(self, name: str) -> "zarr.Array":
-        """By row, with no checks."""
-        from framesift.schemas import arrays
-
-        if name not in self._arrays:
-            self._arrays[name] = arrays.layouts(self.header)[name].open(self.folder, name)
-        return self._arrays[name]
+            return self._read_checked(ids, array)
+        except DamagedStoreError:
+            # The read may have come back short, or a repair may have moved the chunks since we looked them up.
+            self._readers.pop(array, None)
+            return self._read_checked(ids, array)
 
     def content_hashes(self) -> dict[str, str | None]:
         """Each video's SHA-256, which copies of a file share. Imported videos have none."""
@@ -122,7 +105,7 @@ class Store(Mapping[str, VideoFeatures]):
         """What `framesift info --json` prints."""
         return {
             "videos": len(self),
-            "rejected": [{"id": record.id, "reason": record.reason} for record in self.index.records("rejected")],
+            "rejected": [{"id": video_id, "reason": reason} for video_id, reason in self.index.rejections().items()],
             "pending": len(self.index.where("pending", "damaged")["id"].unique()),
             "recipe": msgspec.to_builtins(self.recipe),
             "fingerprint": self.recipe.fingerprint,
@@ -150,6 +133,22 @@ class Store(Mapping[str, VideoFeatures]):
         # A rejected video's name must not lead to its namesake in another folder. A re-encoded copy beside it will do.
         absent = self._absent_by_short_name.get(name, [])
         return found if {*map(without_suffix, absent)} <= {*map(without_suffix, found)} else []
+
+    def _read_checked(self, ids: Sequence[str], array: str) -> np.ndarray:
+        from framesift.schemas.shard_reader import ArrayReader, BadBytesError  # `info` does without the codecs
+
+        reader = self._readers.get(array) or ArrayReader(self.folder, array, arrays.layouts(self.header)[array])
+        self._readers[array] = reader
+        found = self._stored.select(["row", "checksums"]).take(pa.array([self._positions[i] for i in ids], pa.int64()))
+        try:
+            values = reader.read(found["row"].to_numpy())
+        except (BadBytesError, FileNotFoundError) as error:
+            raise self._damage(ids, array, "is missing or can't be decoded") from error
+        position = arrays.numeric_names(self.header).index(array)
+        for video_id, row, checksums in zip(ids, values, found["checksums"].to_pylist(), strict=True):
+            if arrays.checksum(row) != checksums[position]:
+                raise self._damage([video_id], array, "is not what was written")
+        return values
 
     def _damage(self, ids: Sequence[str], array: str, problem: str) -> DamagedStoreError:
         videos = ids[0] if len(ids) == 1 else f"one of {len(ids)} videos from {ids[0]} on"

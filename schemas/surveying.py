@@ -29,9 +29,8 @@ def seeded_sample(items: Iterable[Item], count: int) -> list[Item]:
 
 def rejects_by_reason(store: Store) -> list[tuple[str, list[str]]]:
     """Each reason with its videos, commonest first. Reasons that differ only in a number are one, with N for it."""
-    rejected = store.index.where("rejected")
     groups: dict[tuple[str, ...], tuple[set[str], list[str]]] = defaultdict(lambda: (set(), []))
-    for video_id, reason in zip(rejected["id"].to_pylist(), rejected["reason"].to_pylist(), strict=True):
+    for video_id, reason in store.index.rejections().items():
         reasons, ids = groups[tuple(NUMBER.split(reason)[::2])]
         reasons.add(reason)
         ids.append(video_id)

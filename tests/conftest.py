@@ -20,6 +20,11 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture(autouse=True)
+def _no_pause_between_looks(monkeypatch):
+    monkeypatch.setattr("framesift.schemas.verifying.SECOND_LOOK_SECONDS", 0)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("FRAMESIFT_DATA", "/nowhere"))

@@ -3,7 +3,7 @@
 import sys
 
 FAULTY_DECODER = """
-import ctypes, os, signal, time
+import av, ctypes, errno, os, signal, time
 from framesift.pipeline.decoding import worker
 
 def read_video(path, *arguments, real=worker.read_video, **options):
@@ -17,6 +17,17 @@ def read_video(path, *arguments, real=worker.read_video, **options):
         time.sleep(600)
     if name.startswith("greedy"):
         os.kill(os.getpid(), signal.SIGKILL)
+    if name.startswith("stopped"):
+        os.kill(os.getpid(), signal.SIGTERM)
+    if name.startswith("quits"):
+        os._exit(1)
+    if name.startswith("bug"):
+        raise TypeError("open() got an unexpected keyword argument")
+    if name.startswith("blip") and not os.path.exists(path + ".tried"):
+        open(path + ".tried", "w").close()
+        raise av.error.InvalidDataError(1094995529, "Invalid data found when processing input")
+    if name.startswith("handles"):
+        raise av.error.OSError(errno.EMFILE, "Too many open files")
     return real(path, *arguments, **options)
 
 worker.read_video = read_video

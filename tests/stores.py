@@ -45,8 +45,9 @@ def rejected(video_id, content_hash=None):
 
 def start_job(writer, ids):
     """Plans the ids, and returns the job's number and its tasks as {shard: ids}."""
-    job, size = read_index(writer.folder).next_job, writer.header.shard_size
-    tasks = dict(zip(writer.free_shards(), (ids[i : i + size] for i in range(0, len(ids), size)), strict=False))
+    index = read_index(writer.folder)
+    job, size = index.next_job, writer.header.shard_size
+    tasks = dict(zip(writer.free_shards(index), (ids[i : i + size] for i in range(0, len(ids), size)), strict=False))
     plan = [Record(i, "pending", f"/videos/{i}", 1, "v", job, shard) for shard, some in tasks.items() for i in some]
     assert append(writer.folder, plan_name(job), plan)
     writer.grow(max(tasks, default=-1) + 1)

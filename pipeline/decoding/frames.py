@@ -9,6 +9,7 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
+from framesift.pipeline.decoding.blame import check_blame, check_memory
 from framesift.pipeline.decoding.truncation import is_cut
 from framesift.schemas.errors import BadVideoError
 
@@ -49,9 +50,11 @@ def open_video(path: str) -> Iterator[av.VideoStream]:
         stream.codec_context.options = {"max_pixels": str(2 * MAX_PIXELS)}
         try:
             yield stream
+        except BadVideoError:
+            check_memory(stream)
+            raise
         except av.FFmpegError as error:
-            if isinstance(error, MemoryError):
-                raise
+            check_blame(error, stream)
             raise BadVideoError(f"FFmpeg can't decode it ({error.strerror}); get it again, or convert it") from error
 
 
@@ -71,6 +74,7 @@ def checked_frames(stream: av.VideoStream, packets: Iterable[av.Packet] | None =
         try:
             frames = stream.decode(packet)
         except (av.InvalidDataError, av.error.PermissionError, av.error.ArgumentError) as error:
+            check_memory(stream)
             if count:
                 raise BadVideoError(CUT if is_last_packet_short else DAMAGED.format(count)) from error
             continue  # a capture may begin between key frames
@@ -114,8 +118,7 @@ def _open_container(path: str, start: bytes) -> InputContainer:
     try:
         return av.open(f"file:{path}", "r", container_options=options, metadata_errors="replace")
     except av.FFmpegError as error:
-        if isinstance(error, MemoryError):
-            raise
+        check_blame(error)
         raise BadVideoError(_why_it_does_not_open(start)) from error
 
 

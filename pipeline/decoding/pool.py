@@ -4,6 +4,7 @@ Ready-made process pools lose every task in flight when one worker dies, and can
 These are fresh interpreters: they neither fork after CUDA nor import the user's `__main__`.
 """
 
+import errno
 import fcntl
 import io
 import os
@@ -25,6 +26,8 @@ from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.recipe import Sampler
 
 STALL_SECONDS = 60.0
+# What bad bytes can do to FFmpeg. Other signals come from people, limits, failing disks or the wrong processor.
+CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE)
 COMMAND = [sys.executable, "-P", "-m", "framesift.pipeline.decoding.worker"]
 ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -60,7 +63,9 @@ class Decoder:
             self.stop()
             if process.returncode == -signal.SIGKILL:
                 raise MemoryError("the decoder was killed, most likely for lack of memory") from None
-            cause = signal.strsignal(-process.returncode) if process.returncode < 0 else "an internal error"
+            cause = signal.strsignal(-process.returncode) if process.returncode < 0 else f"status {process.returncode}"
+            if -process.returncode not in CRASHES:
+                raise OSError(errno.EINTR, f"the decoder was stopped ({cause})") from None
             raise DecoderLost(f"crashed ({cause})") from None
         if isinstance(answer, Exception):
             raise answer
@@ -124,6 +129,9 @@ class DecoderPool:
         """`read_video` on the next free decoder, and the seconds that it took there."""
         with suppress(DecoderLost, MemoryError), self._borrow(1) as (decoder,):
             start = time.perf_counter()
+            # To FFmpeg, a read that fails can look like damage, so a rejection must come twice.
+            with suppress(BadVideoError):
+                return decoder.read((path, where, needs, self.budget)), time.perf_counter() - start
             return decoder.read((path, where, needs, self.budget)), time.perf_counter() - start
         # The others may have taken the memory or the processor, so it gets one more try with all of both.
         with self._borrow(len(self.decoders)) as decoders:

@@ -8,11 +8,13 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from typing import Any
 
 import av
 
+from framesift.pipeline.decoding.blame import check_blame
 from framesift.pipeline.decoding.reading import Reading, read_video
-from framesift.schemas.errors import BadVideoError, FramesiftError
+from framesift.schemas.errors import BadVideoError, DecoderError, FramesiftError
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -37,17 +39,25 @@ def serve(connection: socket.socket, tray: int) -> None:
         path, where, needs, budget = pickle.load(channel)
         last_sent = time.monotonic()
         try:
-            reading = read_video(path, where, needs, budget, heartbeat)
-            _hand_over(reading, tray)
+            _hand_over(_read(path, where, needs, budget, heartbeat), tray)
             send("done")
         except FramesiftError as error:
             send(error)
         except MemoryError:
             send(MemoryError("the decoder ran out of memory"))
-        except av.FFmpegError as error:
-            send(BadVideoError(f"FFmpeg can't convert its pictures ({error.strerror}); re-encode it"))
         except OSError as error:
             send(OSError(error.errno, error.strerror))
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}, with PyAV {av.__version__}"
+            send(DecoderError(f"the decoder failed, through no fault of the video ({cause})"))
+
+
+def _read(*arguments: Any) -> Reading:
+    try:
+        return read_video(*arguments)
+    except av.FFmpegError as error:
+        check_blame(error)
+        raise BadVideoError(f"FFmpeg can't convert its pictures ({error.strerror}); re-encode it") from error
 
 
 def _hand_over(reading: Reading, tray: int) -> None:

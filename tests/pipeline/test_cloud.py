@@ -1,17 +1,21 @@
 from collections import Counter
 
+import numpy as np
 import pytest
+import torch
 
 from framesift.pipeline import extract
 from framesift.pipeline.listing import find_videos
 from framesift.schemas import DamagedStoreError, FramesiftError, open_store, verify
 from framesift.schemas.records import from_parquet
-from framesift.schemas.storage import Folder
+from framesift.schemas.storage import Folder, locate
+from framesift.schemas.writing import StoreWriter
 from tests.pipeline.conftest import assert_same
 from tests.servers import cloud_storage, serving_files
+from tests.stores import new_writer, random_streams, start_job, stored, write_store
 
 
-@pytest.fixture(scope="module", params=["s3", "gs"])
+@pytest.fixture(scope="module", params=["s3", "gs", "minio"])
 def cloud(request):
     with pytest.MonkeyPatch.context() as monkeypatch, cloud_storage(request.param, monkeypatch) as cloud:
         yield cloud
@@ -38,6 +42,7 @@ def test_a_stores_whole_life_in_the_cloud_through_passing_errors(cloud, videos, 
     assert (report.extracted, report.skipped, len(injected) >= 2) == (5, {"hidden": 1}, True)
     assert_same(store, expected)
     assert len(Folder(store).names("claims")) == 3
+    cloud.fault = lambda method, path: None
 
     loaded.clear()
     assert extract(f"{cloud.url}/videos/*.mp4", store).already_stored == 5 and not loaded
@@ -55,13 +60,63 @@ def test_a_stores_whole_life_in_the_cloud_through_passing_errors(cloud, videos, 
 
 
 def test_a_create_is_exclusive(cloud):
-    folder, requests = Folder(f"{cloud.url}/race"), []
-    cloud.fault = lambda method, path: requests.append(path)
+    folder = Folder(f"{cloud.url}/race")
     assert folder.create("a", b"first")
-    if cloud.url.startswith("gs"):  # the emulator ignores preconditions, so we can only see that one is sent
-        assert "ifGenerationMatch=0" in requests[-1]
-    else:
-        assert not folder.create("a", b"second") and folder.read("a") == b"first"
+    assert not folder.create("a", b"second") and folder.read("a") == b"first"
+
+
+def test_a_server_that_ignores_conditions_is_refused(cloud, videos, tiny, monkeypatch, request):
+    if request.node.callspec.id == "minio":
+        pytest.skip("it checks signatures, so a header can't be dropped on the way")
+    monkeypatch.setattr(cloud, "dropped", {"Expect", "If-None-Match", "ifGenerationMatch"})
+    with pytest.raises(FramesiftError, match="ignores conditional writes"):
+        extract(videos, f"{cloud.url}/careless", recipe=tiny)
+    assert cloud.filesystem.find("bucket/careless") == []
+
+
+def test_later_commits_of_a_task_list_nothing_and_write_no_object_twice(cloud, monkeypatch):
+    ids, requests, written = list("abcdef"), [], Counter()
+    writer = new_writer(location := f"{cloud.url}/parts", shard_size=3)
+    job, tasks = start_job(writer, ids)
+    with monkeypatch.context() as patch:
+        patch.setattr(cloud, "fault", lambda method, path: requests.append(path))
+        patch.setattr(
+            Folder, "_put", lambda *call, put=Folder._put, **how: written.update([call[1]]) or put(*call, **how)
+        )
+        for task, some in tasks.items():
+            for video in some:
+                StoreWriter(writer.folder, writer.header).commit(job, task, [stored(video, random_streams(ord(video)))])
+    assert set(written.values()) == {1} and not [name for name in written if name.endswith("zarr.json")]
+    assert requests and not [path for path in requests if "prefix=" in path]
+    writer.publish()
+    store = open_store(location)
+    assert all(np.array_equal(store[video].motion, random_streams(ord(video))["motion"]) for video in ids)
+    assert verify(location).is_sound
+
+
+def test_forked_loaders_read_a_bucket(cloud):
+    location = write_store(f"{cloud.url}/forked", {name: random_streams(ord(name)) for name in "ab"})
+    store = open_store(location)
+    assert store["a"].motion.any()  # so that the parent has a client already
+    loader = torch.utils.data.DataLoader(
+        list(store), None, collate_fn=lambda name: store[name].motion, num_workers=1, timeout=60,
+        multiprocessing_context="fork",
+    )  # fmt: skip
+    assert np.array_equal(list(loader), [random_streams(ord(name))["motion"] for name in "ab"])
+    # gcsfs's default class hangs on gRPC here, but not with an emulator, for which it skips that call.
+    assert type(locate(location)[0]).__module__ in ("gcsfs.core", "s3fs.core")
+
+
+def test_a_download_that_fails_is_not_called_a_missing_file(cloud, videos, tiny, tmp_path, monkeypatch):
+    cloud.filesystem.pipe_file("bucket/closed/a.mp4", (videos / "v00.mp4").read_bytes())
+
+    def refuse_downloads(method, path):
+        is_download = method == "GET" and ("alt=media" in path or path.endswith("/closed/a.mp4"))
+        return ("before", 403) if is_download else None
+
+    monkeypatch.setattr(cloud, "fault", refuse_downloads)
+    with pytest.raises(FramesiftError, match="closed/a.mp4: .*(Forbidden|Permission)"):
+        extract(f"{cloud.url}/closed", tmp_path / "store", recipe=tiny)
 
 
 def test_credentials_reach_neither_the_store_nor_a_message(videos, expected, tiny, tmp_path, capfd, caplog):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 
@@ -81,7 +82,7 @@ def test_kills_at_random_moments_lose_no_commit(launch, many, videos, tmp_path):
         assert rows.items() < (rows := {video_id: partial.record(video_id).row for video_id in partial}).items()
     assert extract(videos, store).extracted == len(many) - len(rows)
     assert_same(store, many)
-    assert verify(store).is_sound
+    assert verify(store).is_sound and not list(store.rglob(".framesift-*"))
 
 
 def test_a_frozen_job_blocks_nobody_and_spoils_nothing_when_it_wakes(launch, many, videos, tmp_path):
@@ -100,10 +101,17 @@ def test_two_jobs_add_to_one_store_while_it_is_read(launch, many, videos, tmp_pa
     others = shutil.copytree(videos, tmp_path / "top/others", ignore=shutil.ignore_patterns("*-*"))
     everything = many | {f"others/{path.name}": many[path.name] for path in others.iterdir()}
     job = launch()
-    extract(tmp_path / "top", tmp_path / "store")
-    while job.poll() is None:
-        for video_id, video in open_store(tmp_path / "store").items():
-            assert (video.motion == everything[video_id].motion).all()
+    os.killpg(job.pid, signal.SIGSTOP)  # or it could finish before the other starts
+    seen = []
+
+    def read(progress):
+        os.killpg(job.pid, signal.SIGCONT)
+        store = open_store(tmp_path / "store")
+        seen.append(len(store))
+        assert np.array_equal(store.read(store, "motion"), [everything[video_id].motion for video_id in store])
+
+    extract(tmp_path / "top", tmp_path / "store", on_progress=read)
+    assert 0 < min(seen) < len(many)
     assert job.wait() == 0
     assert_same(tmp_path / "store", everything)
     assert verify(tmp_path / "store").is_sound

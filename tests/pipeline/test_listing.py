@@ -98,3 +98,30 @@ def test_an_archive_must_be_unpacked(tmp_path, form):
     (tmp_path / "clips.zip").touch()
     with pytest.raises(FramesiftError, match="Unpack"):
         find_videos([form.format(tmp_path / "clips.zip")])
+
+
+@pytest.mark.parametrize("pattern", ["top", "top/**", "top/**/*.[mM]*", "top/**/**/*"])
+def test_links_lead_to_each_folder_once(top, tmp_path, pattern):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "disk/far.mp4").touch()
+    (tmp_path / "beside.mp4").touch()
+    links = {
+        "a/up": "..",
+        "c/up": "..",
+        "a/b/out": tmp_path,
+        "a/to-c": "../c",
+        "c/to-a": "../a",
+        "d": tmp_path / "disk",
+    }
+    for name, target in links.items():
+        (top / name).symlink_to(target)
+    assert ids(pattern) == [*IDS, "d/far.mp4"]
+
+
+@pytest.mark.parametrize(
+    "row", ['"path": "a/007.mp4", "id": "a\\u0000"', '"path": "a\\u0000.mp4"', '"path": "a/007.mp4", "id": "\\ud800"']
+)
+def test_a_name_that_no_file_or_id_can_have_is_refused(top, row):
+    (top / "list.jsonl").write_text(f"{{{row}}}")
+    with pytest.raises(FramesiftError, match="record 1"):
+        ids("top/list.jsonl")

@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 import zarr
 
-from framesift.schemas import open_store, zarr_reader
+from framesift.schemas import open_store, shard_reader
+from framesift.schemas.arrays import layouts
 from tests.stores import random_streams, write_store
 
 
 @pytest.mark.parametrize("protocol", ["", "memory://"])
 @pytest.mark.parametrize("bytes_a_thread", [1, 2000, 2**22])
 def test_any_rows_in_any_order_are_what_zarr_reads(tmp_path, monkeypatch, protocol, bytes_a_thread):
-    monkeypatch.setattr(zarr_reader, "BYTES_A_THREAD", bytes_a_thread)
+    monkeypatch.setattr(shard_reader, "BYTES_A_THREAD", bytes_a_thread)
     location = write_store(f"{protocol}{tmp_path}/store", {f"v{n}": random_streams(n) for n in range(11)}, shard_size=4)
     store, group = open_store(location), zarr.open_group(location, mode="r")
     for name in ("appearance", "motion", "timestamp"):
@@ -19,5 +20,5 @@ def test_any_rows_in_any_order_are_what_zarr_reads(tmp_path, monkeypatch, protoc
 
 def test_a_row_that_was_never_written_is_an_error(tmp_path):
     store = open_store(write_store(tmp_path / "store", {"only": random_streams(0)}, shard_size=4))
-    with pytest.raises(ValueError, match="lacks a chunk"):
-        zarr_reader.read_rows(store.array("motion"), np.array([0, 1]))
+    with pytest.raises(shard_reader.BadBytesError, match="lacks a chunk"):
+        shard_reader.ArrayReader(store.folder, "motion", layouts(store.header)["motion"]).read(np.array([0, 1]))
