@@ -1,6 +1,5 @@
 """A picture of an answer: the picked frames, and where the model looked."""
 
-import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +7,15 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import Figure
 
 from framesift.models.qa.answering import Answer
 from framesift.schemas import FramesiftError
 from framesift.schemas.questions.question import words
 
-COLUMNS, INCHES = 8, 1.5  # frames in a row, and the width of each
+COLUMNS, INCHES = 8, 12  # the most frames in a row, and its width
+TITLE, HEADING = 0.7, 0.7  # inches above the first panel, and around each one's content
+MOST_PIXELS = 30_000  # of height
 GRID = ("sample", "y", "x")
 DIMMEST = 0.15
 MOST_WORDS, MOST_LETTERS = 30, 24  # a longer question shows its last words, which the answer follows from
@@ -32,28 +33,63 @@ def plot_answer(answer: Answer, pictures: Sequence[np.ndarray], path: Path) -> N
 
 
 def draw_answer(answer: Answer, pictures: Sequence[np.ndarray]) -> Figure:
+    """Each sample is a column, with its frame on top and its weights below. Many samples make several such blocks."""
     grids, rows = grids_over_frames(answer), rows_over_samples(answer)
     height, width = pictures[0].shape[:2]
-    strip = math.ceil(len(pictures) / COLUMNS) * (INCHES * min(height / width, 1.8) + 0.25) + 0.3
-    heights = [strip] * (1 + len(grids)) + ([0.7 + 0.3 * len(rows)] if rows else [])
-    figure = Figure(figsize=(INCHES * COLUMNS, sum(heights) + 0.8), dpi=100, layout="constrained")
+    column = INCHES / min(max(len(pictures), COLUMNS // 2), COLUMNS)
+    strip = column * min(height / width, 1.8) + HEADING
+    heights = [strip] * (1 + len(grids)) + ([HEADING + 0.3 * len(rows)] if rows else [])
+    blocks = [slice(start, start + COLUMNS) for start in range(0, len(pictures), COLUMNS)]
+    heights *= len(blocks)
+    heights[0] += TITLE
+    margin = 0.4 + 0.085 * max((len(name) for name, _ in rows), default=0)  # inches for the rows' names
+    size = margin + INCHES + 0.2, sum(heights)
+    figure = Figure(figsize=size, dpi=min(100, MOST_PIXELS / size[1]))
     ranked = ",  ".join(text if p is None else f"{text} ({p:.0%})" for text, p in answer.top[:3])
-    figure.suptitle("\n".join(textwrap.shorten(line, 110) for line in (answer.question, ranked)), fontsize=14)
+    title = "\n".join(textwrap.shorten(line, 110) for line in (answer.question, ranked))
+    figure.suptitle(title, fontsize=14, y=1 - 0.15 / size[1])
+    panels = zip(figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0], heights, strict=True)
 
-    panels = iter(figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0])
+    def next_axes(heading: str, content: float, captions: Sequence[str]) -> Axes:
+        panel, inches = next(panels)
+        axes = panel.add_axes((margin / size[0], 0.1 / inches, column * len(captions) / size[0], content / inches))
+        axes.set_title(heading, fontsize=10, loc="left")
+        axes.set_xticks(range(len(captions)), captions, fontsize=9)
+        axes.tick_params(length=0, labeltop=True, labelbottom=False, top=True)
+        axes.spines[:].set_visible(False)
+        return axes
+
     moments = [f"frame {index}, {time:.2f} s" for index, time in zip(answer.frame_index, answer.timestamp, strict=True)]
-    _draw_strip(next(panels), "picked frames", pictures, moments)
-    for name, weights in grids.items():
-        shaded = [lit(picture, cells) for picture, cells in zip(pictures, weights, strict=True)]
-        peaks = [f"brightest cell {cells.max():.0%}" for cells in weights]
-        _draw_strip(next(panels), f"{name} attention", shaded, peaks)
-    if rows:
-        _draw_rows(next(panels).subplots(), rows, answer.frame_index)
+    for block in blocks:
+        _draw_strip(next_axes("Picked frames", strip - HEADING, moments[block]), pictures[block])
+        for name, cells in grids.items():
+            peaks = [f"top cell {grid.max():.0%}" for grid in cells[block]]
+            axes = next_axes(f"{name.capitalize()} attention. {explain_grid(cells[0])}", strip - HEADING, peaks)
+            _draw_strip(axes, list(map(lit, pictures[block], cells[block])))
+        if rows:
+            frames = [f"frame {index}" for index in answer.frame_index[block]]
+            _draw_rows(next_axes(f"Temporal attention. {explain_rows(answer)}", 0.3 * len(rows), frames), rows, block)
     return figure
 
 
+def explain_grid(cells: np.ndarray) -> str:
+    return f"A frame's {cells.size} cells share 100%, and brighter is more. No focus gives each {1 / cells.size:.0%}."
+
+
+def explain_rows(answer: Answer) -> str:
+    if any(dims == ("word", "sample") for dims, _ in answer.attention.values()):
+        return "A row says how much each frame counted as a word was read. One word's rows share 100%."
+    return f"A row says how much each frame counted in a stream. No focus gives each {1 / len(answer.frame_index):.0%}."
+
+
+def darkest(rows: list[tuple[str, np.ndarray]]) -> float:
+    """The weight that gets the full colour. An even spread should look pale."""
+    return max(max(float(weights.max()), 3 / len(weights)) for _, weights in rows)
+
+
 def grids_over_frames(answer: Answer) -> dict[str, np.ndarray]:
-    return {name: weights.numpy() for name, (dims, weights) in answer.attention.items() if dims == GRID}
+    grids = {name: weights.numpy() for name, (dims, weights) in answer.attention.items() if dims == GRID}
+    return {name: cells for name, cells in grids.items() if cells[0].size > 1}  # one cell leaves nothing to choose
 
 
 def rows_over_samples(answer: Answer) -> list[tuple[str, np.ndarray]]:
@@ -70,31 +106,24 @@ def rows_over_samples(answer: Answer) -> list[tuple[str, np.ndarray]]:
 def lit(picture: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Dims each cell of the picture by its weight. The networks see the whole frame, so the cells tile it."""
     height, width = picture.shape[:2]
-    light = DIMMEST + (1 - DIMMEST) * cells / cells.max()
+    # One scale for all frames, so that no focus is dim. The root lets a share of a few percent show.
+    light = DIMMEST + (1 - DIMMEST) * np.sqrt(cells)
     light = light[np.arange(height) * len(cells) // height][:, np.arange(width) * cells.shape[1] // width]
     return ((picture * 0.75 + 64) * light[..., None]).astype(np.uint8)  # lifted, so that it shows on black too
 
 
-def _draw_strip(panel: SubFigure, title: str, pictures: Sequence[np.ndarray], captions: Sequence[str]) -> None:
-    panel.suptitle(title, fontsize=11)
-    grid = panel.subplots(math.ceil(len(pictures) / COLUMNS), min(COLUMNS, len(pictures)), squeeze=False)
-    for axes in grid.flat:
-        axes.set_axis_off()
-    for axes, picture, caption in zip(grid.flat, pictures, captions, strict=False):
-        axes.imshow(picture)
-        axes.set_title(caption, fontsize=9)
+def _draw_strip(axes: Axes, pictures: Sequence[np.ndarray]) -> None:
+    height, width = pictures[0].shape[:2]
+    half = 0.48 * min(1, 1.8 * width / height)  # a very tall frame is narrower than its column
+    for column, picture in enumerate(pictures):
+        axes.imshow(picture, extent=(column - half, column + half, 0, 0.96), aspect="auto")
+    axes.set(xlim=(-0.5, len(pictures) - 0.5), ylim=(-0.04, 0.96), yticks=[])
 
 
-def _draw_rows(axes: Axes, rows: list[tuple[str, np.ndarray]], frames: list[int]) -> None:
-    weights = np.stack([row for _, row in rows])
-    top = max(weights.max(), 2 / len(frames))  # an even spread should look pale
+def _draw_rows(axes: Axes, rows: list[tuple[str, np.ndarray]], block: slice) -> None:
+    weights, top = np.stack([row[block] for _, row in rows]), darkest(rows)
     axes.imshow(weights, cmap="Blues", vmin=0, vmax=top, aspect="auto")
-    axes.set_title("temporal attention", fontsize=11)
     axes.set_yticks(range(len(rows)), [name for name, _ in rows])
-    shown = range(0, len(frames), math.ceil(len(frames) / 24))
-    axes.set_xticks(shown, [str(frames[sample]) for sample in shown])
-    axes.set_xlabel("frame")
-    if shown.step == 1:
-        for (row, sample), weight in np.ndenumerate(weights):
-            colour = "white" if weight > 0.6 * top else "black"
-            axes.text(sample, row, f"{weight:.0%}", ha="center", va="center", fontsize=9, color=colour)
+    for (row, sample), weight in np.ndenumerate(weights):
+        colour = "white" if weight > 0.6 * top else "black"
+        axes.text(sample, row, f"{weight:.0%}", ha="center", va="center", fontsize=9, color=colour)

@@ -93,7 +93,7 @@ def saliency_chart(differences: np.ndarray, saliency: np.ndarray, frame_index: n
     # A cut's spike would flatten the curve that matters.
     top = 1.05 * min(differences.max(initial=0), 3 * saliency.max(initial=0))
     lines = [Line("faint", _peaks(differences)), Line("first", _peaks(saliency))]
-    x, y = axis("frame", 0, len(differences), whole=True, steps=6), axis("", 0, top, steps=3)
+    x, y = axis("frame", 0, len(differences), whole=True, steps=6), axis("change in luma", 0, top, steps=3)
     return Chart(x, y, lines=lines, marks=frame_index.tolist())
 
 

@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from framesift.cli.answer_plot import grids_over_frames, lit, rows_over_samples
+from framesift.cli.answer_plot import darkest, explain_grid, explain_rows, grids_over_frames, lit, rows_over_samples
 from framesift.cli.qa_output import caveats
 from framesift.cli.report.charts import epoch_chart
 from framesift.cli.report.previews import Preview, shown_samples
@@ -13,7 +11,7 @@ from framesift.models.qa import reviewing
 from framesift.models.qa.reviewing import Case, Review
 from framesift.models.qa.run import Run
 
-BLANK = np.full((84, 112, 3), 200, np.uint8)  # carries the attention where a video's frames can't be had
+BLOCK = 4  # samples in one table. A phone has room for one table, and a wide page sets two side by side.
 
 
 def training_view(run: Run) -> dict[str, Any]:
@@ -53,21 +51,32 @@ def review_view(run: Run, review: Review, previews: Mapping[str, Preview]) -> di
 
 
 def _case(run: Run, case: Case, preview: Preview) -> dict[str, Any]:
-    answer, samples = case.answer, run.recipe.sampler.samples
-    shown = shown_samples(samples)
-    pictures = preview.pictures or [BLANK] * len(shown)
-    rows = [(name, weights[shown].tolist()) for name, weights in rows_over_samples(answer)]
+    answer, shown = case.answer, shown_samples(run.recipe.sampler.samples)
+    grids, rows = grids_over_frames(answer), rows_over_samples(answer)
+    pictures = dict(zip(shown, preview.pictures, strict=False))  # none where the video's frames can't be had
+    # Imported features don't say which frames they came from.
+    numbers = [answer.frame_index[s] if answer.frame_index[s] >= 0 else f"#{s + 1}" for s in shown]
+    headings = dict(zip(shown, preview.captions or numbers, strict=True))
+
+    def block(samples: list[int]) -> dict[str, Any]:
+        return {
+            "headings": [headings[s] for s in samples],
+            "pictures": [pictures[s] for s in samples if pictures],
+            "grids": {
+                name: ([lit(pictures[s], cells[s]) for s in samples if pictures], cells[samples].max((1, 2)).tolist())
+                for name, cells in grids.items()
+            },
+            "rows": [(name, weights[samples].tolist()) for name, weights in rows],
+        }
+
+    blocks = [block(shown[start : start + BLOCK]) for start in range(0, len(shown), BLOCK)]
     return {
         "question": case.question,
         "answer": answer,
         "is_from_training": run.manifest.splits.get(case.question.video) == "train",
-        "preview": preview,
-        "grids": {
-            name: (list(map(lit, pictures, cells[shown])), [f"peak {grid.max():.0%}" for grid in cells[shown]])
-            for name, cells in grids_over_frames(answer).items()
-        },
-        # Imported features don't say which frames they came from.
-        "columns": [answer.frame_index[s] if answer.frame_index[s] >= 0 else f"#{s + 1}" for s in shown],
-        "rows": rows,
-        "darkest": max([2 / samples, *(max(weights) for _, weights in rows)]),  # an even spread should look pale
+        "problem": preview.problem,
+        "blocks": blocks if pictures or grids or rows else [],
+        "darkest": rows and darkest(rows),
+        "about_grids": {name: explain_grid(cells[0]) for name, cells in grids.items()},
+        "about_rows": rows and explain_rows(answer),
     }

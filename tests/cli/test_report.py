@@ -13,12 +13,16 @@ import h5py
 import msgspec
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from typer.testing import CliRunner
 
+from framesift.cli.answer_plot import draw_answer
 from framesift.cli.main import app
 from framesift.models import answer, evaluate, train
 from framesift.models.qa import reviewing
+from framesift.models.qa.answering import Answer
+from framesift.models.qa.model import Attention
 from framesift.pipeline import extract, import_features, revisiting
 from framesift.pipeline.decoding import pool
 from framesift.schemas import FramesiftError, Record, UsageError, open_store
@@ -159,6 +163,7 @@ def test_the_page_agrees_with_the_store_and_its_videos(store, report):
 
     for card, (name, frames) in zip(page["sampling"].all("article"), VIDEOS.items(), strict=True):
         assert card.texts("bdi") == [name]
+        assert card.texts("p", class_="axis") + card.texts("span", class_="upright") == ["frame", "change in luma"]
         assert_shows(card.pictures(), store.parent / "videos" / name, videos[name].frame_index)
         marks = [float(mark.attributes["d"][1:].split()[0]) for mark in card.all("path", class_="mark")]
         assert marks == pytest.approx(100 * videos[name].frame_index / max(frames - 1, 1), abs=0.01)
@@ -213,10 +218,32 @@ def test_a_run_with_hostile_questions_and_its_attention(store, report, tmp_path)
     video = open_store(store)[rows[0].video]
     attention = answer(run, video, rows[0].question).attention
     weights = [[name, *(f"{w:.0%}" for w in attention[name].weights.tolist())] for name in ("appearance", "motion")]
-    assert page["right"].rows() == [["frame", *map(str, video.frame_index)], *weights]
-    frames, lit = page["right"].all(class_="strip")
+    peaks = ["top cell", *(f"{cells.max():.0%}" for cells in attention["spatial"].weights.numpy())]
+    moments = [f"{index} · {time:.1f} s" for index, time in zip(video.frame_index, video.timestamp, strict=True)]
+    # The pictures are cells of the same table, so each weight stands under its frame.
+    assert page["right"].rows() == [["frame", *moments], ["picked", *[""] * 4], ["spatial", *[""] * 4], peaks, *weights]
+    frames, lit = page["right"].all(class_="pictures")
     assert_shows(frames.pictures(), store.parent / "videos" / video.id, video.frame_index)
-    assert lit.texts("figcaption") == [f"peak {cells.max():.0%}" for cells in attention["spatial"].weights.numpy()]
+    assert len(lit.pictures()) == 4 and "4 cells share 100%" in page["right"].text
+    assert page["right"].all(class_="ranking")[0].texts("span") == ["<b> 100%"]  # one piece, which wraps as a whole
+
+    bare = report(store, "--run", tmp_path / "run", "--questions", table, "--videos", 0)
+    assert not bare.pictures() and bare["right"].rows()[1:] == [peaks, *weights]
+
+
+def test_no_focus_is_dim_and_the_plots_weights_stand_under_their_frames():
+    cells = torch.stack([torch.full((4, 4), 1 / 16), torch.eye(16)[0].view(4, 4)] * 5)
+    attention = {"spatial": Attention(("sample", "y", "x"), cells), "motion": Attention(("sample",), torch.rand(10))}
+    asked = Answer("Who?", "me", [("me", 1.0)], [], list(range(10)), [0.0] * 10, attention)
+    figure = draw_answer(asked, [np.full((40, 40, 3), 255, np.uint8)] * 10)
+    figure.draw_without_rendering()
+    panels = [panel.axes for panel in figure.subfigs]  # frames, lit frames and weights, in turn
+    frames, lit = ([image for panel in panels[kind::3] for axes in panel for image in axes.images] for kind in (0, 1))
+    weights = [text for panel in panels[2::3] for text in panel[0].texts]
+    assert lit[0].get_array().max() < lit[1].get_array().max() / 2
+    for frame, weight in zip(frames, weights, strict=True):
+        above, below = frame.get_window_extent(), weight.get_window_extent()
+        assert above.x0 < below.x0 < below.x1 < above.x1 and below.y1 < above.y0
 
 
 @pytest.mark.parametrize(
@@ -237,12 +264,14 @@ def test_each_task_model_and_shape_of_stream(report, tmp_path, task, settings, s
     expected += [(t, n, scored.by_type[t], scored.prior_by_type[t]) for t, n in scored.questions_by_type.items()]
     assert page["scores"].rows()[1:] == [[t, str(n), *map(style.format, both), ""] for t, n, *both in expected]
     assert "not held out" not in page["scores"].text
+    assert ("every count of 0 taken as 1" in page["scores"].text) == (task == "count")
     for verdict in ("right", "wrong"):
         cards = page[verdict].all("article")
         assert len(cards) == min(4, sum(p.correct == (verdict == "right") for p in scored.predictions))
         for card in cards:
             assert (card.facts()["answered"] == card.facts()["expected"]) == (verdict == "right")
-            assert {len(row) for row in card.rows()} == {1 + min(samples, 24)}
+            columns = [{len(row) - 1 for row in block.rows()} for block in card.all("table")]
+            assert sum(count for (count,) in columns) == min(samples, 24)
     dots = [dot.attributes["title"] for dot in page["training"].all("i", class_="dot faint")]
     assert dots == [f"{epoch.epoch}: {epoch.train_loss:.3g}" for epoch in run.history]
 
