@@ -19,17 +19,21 @@ def export(
     out: Annotated[str, Argument(help="A folder.")],
     format: Annotated[Literal["hcrn", "npy"], Option(help="Two HDF5 files, or NumPy files for each video.")] = "hcrn",
     questions: QuestionsFile = None,
+    ids: Annotated[
+        Literal["names", "rows"] | None, Option(help="Or number them as their files' names do, or from 0.")
+    ] = None,
     cells: Annotated[bool, Option(help="Keep a grid's cells, or average them.")] = True,
     name: Annotated[str, Option(help="Start the HDF5 files' names with this, such as msvd-qa.")] = "",
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the files of an earlier export.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the files of another export.")] = False,
 ) -> None:
-    """Write a store's features as files that other code reads."""
+    """Write a store's features as files that other code reads. Run it again to finish a stopped export."""
     from framesift.pipeline import export_features
 
     with progress_bar("Exporting") as update:
         count = export_features(
-            store, out, format, questions=questions, cells=cells, name=name, overwrite=overwrite, on_progress=update
-        )
+            store, out, format, questions=questions, ids=ids, cells=cells, name=name, overwrite=overwrite,
+            on_progress=update,
+        )  # fmt: skip
     print(f"{count} videos exported")
 
 

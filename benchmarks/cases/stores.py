@@ -60,7 +60,7 @@ def reading(data, scratch):
     for name, case, source, command in (
         ("verify", "`verify`", store, ["verify", store]),
         ("npy", "`export --format npy`", store, ["export", store, scratch / "npy", "--format", "npy"]),
-        ("hcrn", "`export --format hcrn`", store, ["export", store, scratch / "hcrn", "--format", "hcrn"]),
+        ("hcrn", "`export --format hcrn`", store, ["export", store, scratch / "hcrn", "--ids", "rows"]),
         ("import", "`import`", scratch / "hcrn", ["import", *exported, scratch / "imported"]),
     ):
         theirs = run(sys.executable, "-c", OPENING + PLAIN[name], source, scratch / f"plain-{name}")

@@ -2,26 +2,30 @@
 
 import hashlib
 import io
+import logging
 import math
-import re
-import tempfile
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from framesift.pipeline.exchange import hdf5
+from framesift.pipeline.exchange.numbering import video_numbers
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.header import METADATA, PRECISIONS
 from framesift.schemas.questions import Questions
-from framesift.schemas.questions.table import as_rows
-from framesift.schemas.storage import TEMPORARY_PREFIX, Folder, Location
+from framesift.schemas.scratch import scratch_folder
+from framesift.schemas.storage import Folder, Location, exists
 from framesift.schemas.store import Store, open_store, without_suffix
 from framesift.schemas.threads import ahead, in_parallel
 
+log = logging.getLogger("framesift")
+
 OnProgress = Callable[[int, int], None]
+Batches = Iterator[tuple[Sequence[str], dict[str, np.ndarray]]]
 
 
 def export_features(
@@ -30,62 +34,38 @@ def export_features(
     format: str = "hcrn",
     *,
     questions: Questions | None = None,
+    ids: str | None = None,
     cells: bool = True,
     name: str = "",
     overwrite: bool = False,
     on_progress: OnProgress | None = None,
 ) -> int:
-    """Writes float32 files into the folder `out`, and returns the number of videos.
+    """Writes float32 files into the folder `out`, and returns the number of videos. Called again, it finishes them.
 
-    Without `cells`, a grid is averaged to one cell. `questions` and `name` give HCRN's files their ids and names.
+    HCRN's files need their numbers: from `questions`, or else by `ids`, which is "names" or "rows".
+    `name` starts their names. Without `cells`, a grid is averaged to one cell.
     """
     if format not in ("hcrn", "npy"):
         raise UsageError(f"Unknown format {format!r}. Use hcrn or npy.")
-    if format == "npy" and (questions is not None or name):
-        raise UsageError("--questions and --name are for --format hcrn.")
+    if format == "npy" and (questions is not None or ids or name):
+        raise UsageError("--questions, --ids and --name are for --format hcrn.")
     if "/" in name:
         raise UsageError("--name is the start of the files' names, such as msvd-qa, and has no / in it.")
     source, folder = open_store(store), Folder(out)
     if not len(source):
         raise FramesiftError(f"{source.folder} has no videos to export.")
-    prefix = f"{name}_" if name else ""
-    hcrn_files = [hdf5.file_name(prefix, stream) for stream in source.recipe.streams] + [prefix + hdf5.MAPPING_SUFFIX]
-    present = set(folder.names())
-    if METADATA in present:
-        raise FramesiftError(f"{folder} is a store. Name another folder to export to.")
-    if not overwrite and (taken := present.intersection(hcrn_files if format == "hcrn" else source.recipe.streams)):
-        raise FramesiftError(f"{folder}/{min(taken)} exists. Name another folder, or add --overwrite.")
-    batches = _batches(source, cells, on_progress or (lambda done, total: None))
-    if format == "hcrn":
-        _write_hcrn(source, batches, video_numbers(source, questions), folder, prefix, cells)
-    else:
-        _write_npy(source, batches, folder)
-    return len(source)
+    if METADATA in folder.names() or folder.url.startswith(f"{source.folder.url}/"):
+        raise FramesiftError(f"{folder} is a store, or part of one. Name another folder to export to.")
+    if format == "npy":
+        _write_npy(source, folder, cells, overwrite, on_progress)
+        return len(source)
+    numbers = video_numbers(source, questions, ids)
+    _write_hcrn(source, numbers, folder, f"{name}_" if name else "", cells, overwrite, on_progress)
+    return len(numbers)
 
 
-def video_numbers(store: Store, questions: Questions | None) -> dict[str, int]:
-    """Integer ids: the question table's, else the number in each file's name, else the row."""
-    given: dict[str, int] = {}
-    for question in as_rows(questions) if questions is not None else ():
-        if question.video_number is not None and question.video in store:
-            video = store.resolve(question.video)
-            if given.setdefault(video, question.video_number) != question.video_number:
-                raise FramesiftError(f"The questions number {video} both {given[video]} and {question.video_number}.")
-    if len(set(given.values())) < len(given):
-        raise FramesiftError("The questions give two videos the same number. Export with one data set's table.")
-    if given:  # videos that no question asks about go after the others
-        others = (video for video in store if video not in given)
-        return given | {video: number for number, video in enumerate(others, max(given.values()) + 1)}
-    named = {video: re.fullmatch(r"\D*([0-9]{1,18})\D*", PurePosixPath(video).stem) for video in store}
-    numbers = {video: int(match[1]) for video, match in named.items() if match}
-    return numbers if len(set(numbers.values())) == len(store) else {video: row for row, video in enumerate(store)}
-
-
-Batches = Iterator[tuple[Sequence[str], dict[str, np.ndarray]]]
-
-
-def _batches(store: Store, cells: bool, on_progress: OnProgress) -> Batches:
-    ids, streams = list(store), store.recipe.streams
+def _batches(store: Store, ids: Sequence[str], cells: bool, on_progress: OnProgress | None) -> Batches:
+    streams = store.recipe.streams
     video_bytes = 4 * store.recipe.sampler.samples * sum(math.prod(stream.shape) for stream in streams.values())
     step = min(max(hdf5.BATCH_BYTES // video_bytes, 1), 1024)
 
@@ -98,37 +78,80 @@ def _batches(store: Store, cells: bool, on_progress: OnProgress) -> Batches:
 
     for number, batch in enumerate(ahead(read, range(0, len(ids), step)), 1):
         yield batch
-        on_progress(min(number * step, len(ids)), len(ids))
+        if on_progress:
+            on_progress(min(number * step, len(ids)), len(ids))
 
 
-def _write_hcrn(store: Store, batches: Batches, numbers: dict[str, int], out: Folder, prefix: str, cells: bool) -> None:
-    h5py = hdf5.h5py()
+def _in_the_way(out: Folder, name: str) -> FramesiftError:
+    return FramesiftError(f"{out}/{name} exists, and is not from this export. Name another folder, or add --overwrite.")
+
+
+def _write_hcrn(
+    store: Store,
+    numbers: dict[str, int],
+    out: Folder,
+    prefix: str,
+    cells: bool,
+    overwrite: bool,
+    on_progress: OnProgress | None,
+) -> None:
+    files = {stream: hdf5.file_name(prefix, stream) for stream in store.recipe.streams}
+    mapping_name, mapping = prefix + hdf5.MAPPING_SUFFIX, hdf5.encode_mapping(numbers)
+    attributes = _attributes(store, numbers, cells)
+    if not overwrite:
+        present = [name for name in files.values() if exists(f"{out.url}/{name}")]
+        for name in present:
+            if _attributes_in(out, name) != attributes:
+                raise _in_the_way(out, name)
+        if out.read_if_present(mapping_name) not in (None, mapping):
+            raise _in_the_way(out, mapping_name)
+        files = {stream: name for stream, name in files.items() if name not in present}
+
     if out.is_local:
         Path(out.url).mkdir(parents=True, exist_ok=True)
     # The files get their names only when they are whole.
-    with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=out.url if out.is_local else None) as scratch:
+    with scratch_folder(out.url if out.is_local else None) as scratch:
         with _naming_failures(out), ExitStack() as held:
-            paths = {name: Path(scratch, hdf5.file_name(prefix, name)) for name in store.recipe.streams}
-            files = {name: held.enter_context(h5py.File(path, "w")) for name, path in paths.items()}
+            opened = {s: held.enter_context(hdf5.h5py().File(scratch / name, "w")) for s, name in files.items()}
             row = 0
-            for ids, streams in batches:
-                for name, values in streams.items():
-                    values = _as_hcrn_has_it(name, values)
-                    key, shape = hdf5.HCRN_DATASETS.get(name, f"{name}_features"), (len(store), *values.shape[1:])
-                    files[name].require_dataset(key, shape, np.float32)[row : row + len(ids)] = values
+            for ids, streams in _batches(store, list(numbers), cells, on_progress) if files else ():
+                for stream, file in opened.items():
+                    values = _as_hcrn_has_it(stream, streams[stream])
+                    key, shape = hdf5.HCRN_DATASETS.get(stream, f"{stream}_features"), (len(numbers), *values.shape[1:])
+                    file.require_dataset(key, shape, np.float32)[row : row + len(ids)] = values
                 row += len(ids)
-            checksums = store.index.where("stored")["checksums"].to_pylist()
-            content = hashlib.sha256(msgspec.json.encode([numbers, checksums])).hexdigest()
-            for file in files.values():
-                file["ids"] = np.array([numbers[video] for video in store], np.int64)
-                file.attrs[hdf5.CONTENT_ATTRIBUTE] = content
-                if cells:  # the numbers are the recipe's own, so an import can go on under it
-                    file.attrs[hdf5.RECIPE_ATTRIBUTE] = msgspec.json.encode(store.recipe).decode()
-                    file.attrs[hdf5.PRECISION_ATTRIBUTE] = max(store.precisions(), key=PRECISIONS.index)
-        out.write(prefix + hdf5.MAPPING_SUFFIX, hdf5.encode_mapping(numbers))
-        for path in paths.values():
-            filesystem, target = out.locate(path.name)
-            path.replace(target) if out.is_local else filesystem.put_file(str(path), target)
+            for file in opened.values():
+                file["ids"] = np.array(list(numbers.values()), np.int64)
+                file[hdf5.MAPPING_DATASET] = np.frombuffer(mapping, np.uint8)
+                file.attrs.update(attributes)
+        (scratch / mapping_name).write_bytes(mapping)
+        names = [*files.values(), mapping_name]
+        for name in names if overwrite else ():  # all first, so that a kill can't leave half of each export
+            out.delete(name)
+        for name in names:
+            filesystem, target = out.locate(name)
+            os.replace(scratch / name, target) if out.is_local else filesystem.put_file(str(scratch / name), target)
+
+
+def _attributes(store: Store, numbers: dict[str, int], cells: bool) -> dict[str, str]:
+    """They are equal only between exports of the same features under the same numbers."""
+    checksums = store.index.where("stored")["checksums"].to_pylist()
+    content = [numbers, [each for video, each in zip(store, checksums, strict=True) if video in numbers]]
+    attributes = {hdf5.CONTENT_ATTRIBUTE: hashlib.sha256(msgspec.json.encode(content)).hexdigest()}
+    if cells:  # the values are the recipe's own, so an import can go on under it
+        attributes[hdf5.RECIPE_ATTRIBUTE] = msgspec.json.encode(store.recipe).decode()
+        attributes[hdf5.PRECISION_ATTRIBUTE] = max(store.precisions(), key=PRECISIONS.index)
+    return attributes
+
+
+def _attributes_in(out: Folder, name: str) -> dict[str, str]:
+    filesystem, path = out.locate(name)
+    with filesystem.open(path) as opened:
+        try:
+            with hdf5.h5py().File(opened, "r") as file:
+                return {key: str(value) for key, value in file.attrs.items()}
+        except OSError:  # it isn't HDF5
+            return {}
 
 
 @contextmanager
@@ -146,25 +169,50 @@ def _as_hcrn_has_it(stream: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _write_npy(store: Store, batches: Batches, out: Folder) -> None:
-    names = {video: without_suffix(video) for video in store}
-    if len(set(names.values())) < len(names):
-        names = {video: video for video in store}
-    if unsafe := [video for video in names if not _is_below(video)]:
+def _write_npy(store: Store, out: Folder, cells: bool, overwrite: bool, on_progress: OnProgress | None) -> None:
+    stems = {video: without_suffix(video) for video in store}
+    if len(set(stems.values())) < len(stems):
+        stems = {video: video for video in store}
+    if unsafe := [video for video in stems if not _is_below(video)]:
         raise FramesiftError(f"The id {unsafe[0]!r} isn't a path below a folder. Export with --format hcrn instead.")
+    names = {video: {stream: f"{stream}/{stems[video]}.npy" for stream in store.recipe.streams} for video in store}
+    present = {name for stream in store.recipe.streams for name in _npy_files(out, stream)}
+    others = present.difference(*(some.values() for some in names.values()))
 
-    def write(item: tuple[str, np.ndarray]) -> None:
-        np.save(file := io.BytesIO(), item[1])
-        out.write(item[0], file.getvalue())
+    def each_file(action: Callable[[str, bytes], None], ids: Sequence[str]) -> None:
+        for some, streams in _batches(store, ids, cells, on_progress):
+            rows = ((names[i][stream], values[n]) for stream, values in streams.items() for n, i in enumerate(some))
+            in_parallel(lambda row: action(row[0], _as_npy(row[1])), rows)
 
-    # An earlier export may have left files for videos that have no features now.
-    for video in store.index.records("rejected", "damaged"):
-        for name in {video.id, without_suffix(video.id)} if _is_below(video.id) else ():
-            for stream in store.recipe.streams:
-                out.delete(f"{stream}/{name}.npy")
-    for ids, streams in batches:
-        rows = ((f"{name}/{names[i]}.npy", values[n]) for name, values in streams.items() for n, i in enumerate(ids))
-        in_parallel(write, rows)
+    def compare(name: str, data: bytes) -> None:
+        if name in present and out.read(name) != data:
+            raise _in_the_way(out, name)
+
+    def add(name: str, data: bytes) -> None:
+        if name not in present and not out.create(name, data):
+            raise _in_the_way(out, name)
+
+    if overwrite:
+        each_file(out.write, list(store))
+    elif others:
+        raise _in_the_way(out, min(others))
+    else:  # nothing is added until all that is there has proved to be an earlier part of this export
+        each_file(compare, [video for video in store if not present.isdisjoint(names[video].values())])
+        each_file(add, [video for video in store if not present.issuperset(names[video].values())])
+    for stream in store.recipe.streams:
+        Folder(f"{out.url}/{stream}").sweep()
+    if others:
+        log.warning("Kept in %s, though not from this export: %d files, such as %r.", out, len(others), min(others))
+
+
+def _npy_files(out: Folder, stream: str) -> list[str]:
+    filesystem, path = out.locate(stream)
+    return [stream + found.removeprefix(path) for found in filesystem.find(path) if found.endswith(".npy")]
+
+
+def _as_npy(values: np.ndarray) -> bytes:
+    np.save(file := io.BytesIO(), values)
+    return file.getvalue()
 
 
 def _is_below(video: str) -> bool:

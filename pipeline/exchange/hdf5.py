@@ -10,6 +10,7 @@ from framesift.schemas.errors import FramesiftError
 HCRN_DATASETS = {"appearance": "resnet_features", "motion": "resnext_features"}
 AMU_DATASETS = {"appearance": "vgg", "motion": "c3d"}
 MAPPING_SUFFIX = "ids.csv"
+MAPPING_DATASET = "framesift_mapping"  # the same bytes, where they can't be parted from the features
 RECIPE_ATTRIBUTE = "framesift_recipe"
 PRECISION_ATTRIBUTE = "framesift_precision"
 CONTENT_ATTRIBUTE = "framesift_content"  # equal in the files of one export

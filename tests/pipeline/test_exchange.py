@@ -1,3 +1,10 @@
+import multiprocessing
+import os
+import signal
+import sys
+from functools import partial
+
+import fsspec
 import h5py
 import numpy as np
 import pytest
@@ -5,7 +12,7 @@ import pytest
 from framesift.pipeline import export_features, extract, import_features
 from framesift.schemas import FramesiftError, UsageError, open_store, verify
 from framesift.schemas.questions import Question
-from tests.stores import random_streams, write_store
+from tests.stores import new_writer, random_streams, rejected, start_job, stored, write_store
 
 GRID = {"appearance": (2, 2, 8), "motion": (6,)}
 FRAMES = {"appearance": (16, 8), "motion": (6,)}
@@ -15,6 +22,14 @@ def make_store(path, ids, shapes=GRID):
     videos = {video_id: random_streams(seed, shapes) for seed, video_id in enumerate(ids)}
     write_store(path, videos, shard_size=2)
     return videos
+
+
+def asking(**numbers):
+    return [Question(video, "what?", "this", video_number=number) for video, number in numbers.items()]
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def as_hcrn_loads(folder, number, prefix=""):
@@ -27,7 +42,7 @@ def as_hcrn_loads(folder, number, prefix=""):
 @pytest.mark.parametrize("shapes", [GRID, FRAMES])
 def test_export_and_import_give_back_the_same_numbers(tmp_path, shapes):
     videos = make_store(tmp_path / "store", ["=cmd.mp4", "'quoted'.mp4", "b/a, b\n.mp4", "кот.gif", "z.mp4"], shapes)
-    assert export_features(tmp_path / "store", tmp_path / "out", name="mine") == 5
+    assert export_features(tmp_path / "store", tmp_path / "out", name="mine", ids="rows") == 5
     assert "\n=" not in (text := (tmp_path / "out/mine_ids.csv").read_text()) and ",=" not in text
     back = import_features((tmp_path / "out").iterdir(), tmp_path / "back")
     assert back.recipe == open_store(tmp_path / "store").recipe and set(back) == set(videos)
@@ -37,25 +52,105 @@ def test_export_and_import_give_back_the_same_numbers(tmp_path, shapes):
 
 def test_hcrns_shapes_with_and_without_cells(tmp_path):
     video = make_store(tmp_path / "store", ["video7.mp4", "video12.mp4"])["video12.mp4"]
-    export_features(tmp_path / "store", tmp_path / "out")
+    export = partial(export_features, tmp_path / "store", tmp_path / "out", ids="names")
+    export()
     appearance, motion = as_hcrn_loads(tmp_path / "out", 12)
     assert (appearance.shape, appearance.dtype, motion.shape) == ((8, 4, 8), np.float32, (8, 6))
     assert np.array_equal(appearance[:, 1], video["appearance"][:, 0, 1]) and np.array_equal(motion, video["motion"])
 
     with pytest.raises(FramesiftError, match="--overwrite"):
-        export_features(tmp_path / "store", tmp_path / "out", cells=False)
-    export_features(tmp_path / "store", tmp_path / "out", cells=False, overwrite=True)
+        export(cells=False)
+    export(cells=False, overwrite=True)
     appearance, _ = as_hcrn_loads(tmp_path / "out", 12)
     assert appearance == pytest.approx(video["appearance"].astype("f8").mean((1, 2))[:, None])
 
 
-def test_ids_come_from_the_questions_else_the_name_else_the_row(tmp_path):
+def test_ids_are_asked_for_and_never_made_up(tmp_path, caplog):
     videos = make_store(tmp_path / "store", ["a_1_9.avi", "b_1_9.avi", "c_2_5.avi"])
-    questions = [Question(video, "what?", "this", video_number=n) for video, n in (("c_2_5", 40), ("a_1_9", 3))]
-    for out, table, expected in (("rows", None, [0, 1, 2]), ("table", questions, [3, 41, 40])):
-        export_features(tmp_path / "store", tmp_path / out, questions=table)
-        for video, number in zip(videos.values(), expected, strict=True):
-            assert np.array_equal(list(as_hcrn_loads(tmp_path / out, number))[1], video["motion"])
+    export = partial(export_features, tmp_path / "store", tmp_path / "out")
+    for options, error, message in [
+        ({}, UsageError, "--questions TABLE.*--ids rows"),
+        ({"ids": "rows", "questions": asking(a_1_9=1)}, UsageError, "one of"),
+        ({"ids": "names"}, FramesiftError, "a_1_9.avi doesn't hold just one number"),
+        ({"questions": asking(a_1_9=None)}, FramesiftError, "no video numbers"),
+        ({"questions": asking(vid1=1)}, FramesiftError, "No question is about"),
+        ({"questions": asking(a_1_9=1, of_another_set=1)}, FramesiftError, "give 1 to"),
+        ({"questions": asking(a_1_9=1) + asking(a_1_9=2)}, FramesiftError, "both 1 and 2"),
+    ]:
+        with pytest.raises(error, match=message):
+            export(**options)
+    assert not (tmp_path / "out").exists()
+
+    assert export(questions=asking(c_2_5=40, a_1_9=3, gone=41)) == 2
+    assert np.array_equal(list(as_hcrn_loads(tmp_path / "out", 40))[1], videos["c_2_5.avi"]["motion"])
+    with pytest.raises(KeyError):  # HCRN stops, and doesn't get the video that nobody asked about
+        list(as_hcrn_loads(tmp_path / "out", 41))
+    assert "'b_1_9.avi'" in caplog.text and "'gone'" in caplog.text
+    export(ids="rows", overwrite=True)
+    assert np.array_equal(list(as_hcrn_loads(tmp_path / "out", 1))[1], videos["b_1_9.avi"]["motion"])
+
+    make_store(tmp_path / "twins", ["cat/1.mp4", "dog/01.mp4"])
+    with pytest.raises(FramesiftError, match="same number"):
+        export_features(tmp_path / "twins", tmp_path / "none", ids="names")
+
+
+def export_until_killed(placed, *arguments, **options):
+    """Dies when a file is about to get its name, after `placed` others have."""
+    moves = iter(range(placed))
+
+    def audit(event, _):
+        if event in ("os.rename", "os.link") and next(moves, None) is None:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(audit)
+    export_features(*arguments, **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("options", [{"format": "npy"}, {"format": "hcrn", "questions": asking(a=1, b=2)}])
+def test_the_same_command_finishes_a_killed_export(tmp_path, options):
+    make_store(store := tmp_path / "store", ["a.mp4", "x/b.mp4"])
+    export_features(store, tmp_path / "unbroken", **options)
+    for placed in range(3):
+        out = tmp_path / str(placed)
+        job = multiprocessing.get_context("fork").Process(
+            target=export_until_killed, args=(placed, store, out), kwargs=options, daemon=True
+        )
+        job.start()
+        job.join(60)
+        assert job.exitcode == -signal.SIGKILL and any(out.rglob(".framesift-*"))
+        assert export_features(store, out, **options) == 2
+        assert files_in(out) == files_in(tmp_path / "unbroken") and not any(out.rglob(".*"))
+
+
+@pytest.mark.parametrize("place", ["{}/out", "memory://{}/out"])
+@pytest.mark.parametrize("options", [{"format": "npy"}, {"ids": "rows"}, {"ids": "rows", "name": ".hidden"}])
+def test_another_exports_files_are_neither_replaced_nor_joined(tmp_path, place, options):
+    out = place.format(tmp_path)
+    filesystem, path = fsspec.url_to_fs(out)
+    for name, ids in {"first": ["a", "b"], "other values": ["b", "a", "c"], "other videos": ["c"]}.items():
+        make_store(tmp_path / name, ids)
+    export_features(tmp_path / "first", out, **options)
+    before = filesystem.cat(filesystem.find(path))
+    assert export_features(tmp_path / "first", out, **options) == 2
+    for name in ("other values", "other videos"):
+        with pytest.raises(FramesiftError, match="not from this export.*--overwrite"):
+            export_features(tmp_path / name, out, **options)
+    assert filesystem.cat(filesystem.find(path)) == before
+
+
+def test_overwriting_keeps_the_last_copy_of_a_lost_videos_features(tmp_path, caplog):
+    videos = make_store(tmp_path / "earlier", ["cat.mp4", "dog.mp4"])
+    export_features(tmp_path / "earlier", tmp_path / "out", "npy")
+    writer = new_writer(tmp_path / "store")
+    job, _ = start_job(writer, list(videos))
+    writer.commit(job, 0, [rejected("cat.mp4"), stored("dog.mp4", random_streams(9))])
+    export_features(tmp_path / "store", tmp_path / "out", "npy", overwrite=True)
+    assert np.array_equal(np.load(tmp_path / "out/motion/dog.npy"), random_streams(9)["motion"])
+    assert np.array_equal(np.load(tmp_path / "out/motion/cat.npy"), videos["cat.mp4"]["motion"])
+    assert "2 files, such as 'appearance/cat.npy'" in caplog.text
+    with pytest.raises(FramesiftError, match="part of one"):
+        export_features(tmp_path / "store", tmp_path / "store/log", "npy")
 
 
 def test_npy(tmp_path):
@@ -107,7 +202,7 @@ def test_amus_file_is_numbered_by_its_rows(tmp_path, rows, given, first):
 def test_numbers_that_could_mean_another_video_are_refused(tmp_path):
     for name, ids in (("one", ["cat.mp4", "dog.mp4"]), ("two", ["ant.mp4", "cat.mp4"])):
         make_store(tmp_path / f"{name}.zarr", ids)
-        export_features(tmp_path / f"{name}.zarr", tmp_path / name)
+        export_features(tmp_path / f"{name}.zarr", tmp_path / name, ids="rows")
     one, two = (sorted((tmp_path / name).glob("*.h5")) for name in ("one", "two"))
     with pytest.raises(FramesiftError, match="different exports"):
         import_features([one[0], two[1]], tmp_path / "store")
