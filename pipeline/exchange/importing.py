@@ -16,13 +16,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from framesift.pipeline.exchange import hdf5
+from framesift.pipeline.exchange.numbering import numbered_questions
 from framesift.pipeline.planning import Plan, Task, read_tasks, register
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.features import VideoFeatures, largest_magnitude
 from framesift.schemas.header import Header, create_header, find_header
 from framesift.schemas.index import read_index
 from framesift.schemas.questions import Questions
-from framesift.schemas.questions.table import as_rows
 from framesift.schemas.recipe import IMPORTED, Recipe, Sampler, Stream
 from framesift.schemas.records import Record
 from framesift.schemas.storage import Folder, Location, absolute, locate, redact
@@ -32,6 +32,8 @@ from framesift.schemas.writing import Outcome, StoreWriter
 
 DIMS = {1: ("channel",), 2: ("frame", "channel")}
 MAX_VIDEO_BYTES = 2**28
+
+Asked = set[tuple[int, str]]  # the number and the name of each video that a question is about
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,17 @@ def import_features(
 ) -> Store:
     """Returns the new store. Called again, it resumes. A row of zeros is a video that failed, and is rejected.
 
-    Videos are named by `questions`, else by the mapping that `export` writes, else by their number.
-    AMU's files have no numbers, so `first_number` gives that of the first row.
+    Videos are named by the mapping that `export` writes, else by `questions`, else by their number.
+    AMU's files have no numbers, so `first_number` gives that of the first row, unless `questions` settle it.
     """
     folder = Folder(store)
     header = find_header(folder)
+    rows = () if questions is None else numbered_questions(questions)
+    asked = {(row.video_number, row.video) for row in rows if row.video_number is not None}
     with ExitStack() as held:
-        sources = _open([files] if isinstance(files, str | os.PathLike) else files, first_number, held)
+        sources = _open([files] if isinstance(files, str | os.PathLike) else files, first_number, asked, held)
         wanted = _header(sources)
-        names = _names(sources, questions)
+        names = _names(sources, asked)
         header = header or create_header(folder, wanted)
         if header.recipe.differences(wanted.recipe):
             raise FramesiftError(f"{folder} holds other features. Name a new store.")
@@ -89,7 +93,7 @@ def _files_at(url: str) -> list[str]:
     return [f"{url.rstrip('/')}/{name}" for name in names if name.endswith((".h5", ".hdf5"))] or [url]
 
 
-def _open(files: Iterable[Location], first_number: int | None, held: ExitStack) -> dict[str, Source]:
+def _open(files: Iterable[Location], first_number: int | None, asked: Asked, held: ExitStack) -> dict[str, Source]:
     sources: dict[str, Source] = {}
     for url in chain.from_iterable(map(_files_at, map(absolute, files))):
         if url.endswith(hdf5.MAPPING_SUFFIX):  # it comes along when a shell expands `out/*`
@@ -105,7 +109,7 @@ def _open(files: Iterable[Location], first_number: int | None, held: ExitStack) 
         for stream, values in _datasets(url, file):
             if stream in sources:
                 raise UsageError(f"{redact(sources[stream].url)} and {redact(url)} both hold {stream} features.")
-            sources[stream] = Source(url, file, values, _rows(url, file, len(values), first_number))
+            sources[stream] = Source(url, file, values, _rows(url, file, len(values), first_number, asked))
     if not sources:
         raise UsageError("Name the HDF5 files, and last the new store.")
     return dict(sorted(sources.items()))
@@ -122,7 +126,7 @@ def _datasets(url: str, file: Any) -> Iterator[tuple[str, Any]]:
         yield streams[key], file[key]
 
 
-def _rows(url: str, file: Any, count: int, first_number: int | None) -> dict[int, int]:
+def _rows(url: str, file: Any, count: int, first_number: int | None, asked: Asked) -> dict[int, int]:
     if "ids" in file:
         try:
             rows = {int(number): row for row, number in enumerate(file["ids"][:])}
@@ -131,11 +135,16 @@ def _rows(url: str, file: Any, count: int, first_number: int | None) -> dict[int
         if not len(rows) == len(file["ids"]) == count:
             raise FramesiftError(f"{redact(url)} has {count} videos, but {len(rows)} different ids.")
         return rows
+    # Questions whose numbers span just as many rows as there are fit in only one way.
+    lowest = min(asked)[0] if asked and max(asked)[0] - min(asked)[0] + 1 == count else None
+    if lowest is not None and first_number not in (None, lowest):
+        raise UsageError(f"The questions number the {count:,} videos from {lowest}. Leave out --first-number.")
+    first_number = lowest if first_number is None else first_number
     if first_number is None:
-        # Only for MSVD's and MSRVTT's sizes: a wrong guess would give every question its neighbour's video.
-        first_number = {1970: 1, 10000: 0}.get(count)
-    if first_number is None:
-        raise UsageError(f"{redact(url)} has no ids. Say what its first row is with --first-number 0 or 1.")
+        raise UsageError(
+            f"{redact(url)} has no ids. Give the whole data set's table as --questions, or the first row's number as "
+            "--first-number: 1 for AMU's MSVD file, and 0 for its MSRVTT file."
+        )
     return {first_number + row: row for row in range(count)}
 
 
@@ -143,6 +152,8 @@ def _header(sources: dict[str, Source]) -> Header:
     samples = {source.values.shape[1] for source in sources.values()}
     if len(samples) > 1:
         raise FramesiftError(f"The files have different numbers of clips a video: {sorted(samples)}.")
+    if len({len(source.rows) for source in sources.values() if "ids" not in source.file}) > 1:
+        raise FramesiftError("The files have no ids and different numbers of rows, so their videos can't be paired.")
     if len({source.file.attrs.get(hdf5.CONTENT_ATTRIBUTE) for source in sources.values()}) > 1:
         raise FramesiftError("The files are from different exports, so one number may mean two videos. Give one pair.")
     recipes = {source.file.attrs.get(hdf5.RECIPE_ATTRIBUTE) for source in sources.values()}
@@ -158,24 +169,29 @@ def _header(sources: dict[str, Source]) -> Header:
     return Header(Recipe(Sampler("uniform", samples.pop()), streams))
 
 
-def _names(sources: dict[str, Source], questions: Questions | None) -> dict[int, str]:
-    known = _exported_names(next(iter(sources.values())).url)
-    if questions is not None:
-        asked = {(q.video_number, q.video) for q in as_rows(questions) if q.video_number is not None}
-        if not asked:
-            raise FramesiftError("The questions have no video numbers. Add a column video_number, or leave them out.")
-        for number, video in sorted(asked):
-            if video not in short_names(known.setdefault(number, video)):
-                raise FramesiftError(f"Video {number} is both {known[number]} and, by the questions, {video}.")
+def _names(sources: dict[str, Source], asked: Asked) -> dict[int, str]:
+    known = _exported_names(next(iter(sources.values())))
     numbers = {number for source in sources.values() for number in source.rows}
+    if asked and numbers.isdisjoint(number for number, _ in asked):
+        raise FramesiftError(
+            f"The questions number their videos from {min(asked)[0]} to {max(asked)[0]}, and the files have none of "
+            "them. Give the table of the files' own data set."
+        )
+    for number, video in sorted(asked):
+        if video not in short_names(known.setdefault(number, video)):
+            raise FramesiftError(f"Video {number} is both {known[number]} and, by the questions, {video}.")
     names = {number: known.get(number, str(number)) for number in sorted(numbers)}
     if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
         raise FramesiftError(f"Two videos would both be called {repeated[0]!r}.")
     return names
 
 
-def _exported_names(url: str) -> dict[int, str]:
-    folder, _, file = url.rpartition("/")
+def _exported_names(source: Source) -> dict[int, str]:
+    if hdf5.MAPPING_DATASET in source.file:
+        return hdf5.decode_mapping(source.file[hdf5.MAPPING_DATASET][:].tobytes())
+    if hdf5.CONTENT_ATTRIBUTE not in source.file.attrs:  # a mapping beside it is of some other file
+        return {}
+    folder, _, file = source.url.rpartition("/")  # version 0.2.0 wrote it only there
     beside = re.sub(r"(appearance|motion)_feat\.h5$", hdf5.MAPPING_SUFFIX, file)
     mapping = Folder(folder).read_if_present(beside) if beside != file else None
     try:
@@ -188,16 +204,20 @@ def _plan(names: dict[int, str], first: Source, writer: StoreWriter) -> Plan:
     url, content = redact(first.url), first.file.attrs.get(hdf5.CONTENT_ATTRIBUTE, "")
     while True:
         index = read_index(writer.folder)
-        plan, settled = Plan(index.next_job, index), {video.id: video for video in index.records("stored", "rejected")}
+        plan, settled = Plan(index.next_job), {video.id: video for video in index.records("stored", "rejected")}
         if any(video.version != content for video in settled.values()):
             raise FramesiftError(f"{writer.folder} holds other features. Name a new store.")
-        by_source = {video.source: video.id for video in settled.values()}
+        # The first plan named every video, so an import that was stopped at any point shows its whole numbering.
+        by_number = {str(number): name for number, name in names.items()}
+        for video in index.records("stored", "rejected", "pending", "damaged"):
+            if by_number.get(video.source.rpartition("#")[2]) != video.id:
+                raise FramesiftError(
+                    f"{writer.folder} has {video.id} from {video.source}, which this import numbers otherwise. "
+                    "Give the same --questions and --first-number as before, or name a new store."
+                )
         for number, name in names.items():
-            source = f"{url}#{number}"
-            if by_source.get(source, name) != name:
-                raise FramesiftError(f"{writer.folder} has video {number} under another name. Name a new store.")
             if name not in settled:
-                plan.todo.append(Record(name, "pending", source, 0, content, plan.job))
+                plan.todo.append(Record(name, "pending", f"{url}#{number}", 0, content, plan.job))
         if register(plan, writer):
             return plan
 

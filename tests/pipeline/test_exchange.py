@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 from functools import partial
@@ -187,16 +188,54 @@ def test_hcrns_own_files_with_shuffled_rows_and_failed_videos(tmp_path, videos):
         import_features(files[:1], tmp_path / "store")
 
 
-@pytest.mark.parametrize(("rows", "given", "first"), [(1970, None, 1), (3, 0, 0)])
-def test_amus_file_is_numbered_by_its_rows(tmp_path, rows, given, first):
+def write_amus_file(path, rows):
     values = 1 + np.arange(rows, dtype="f4")[:, None, None] + np.zeros((20, 2), "f4")
-    with h5py.File(tmp_path / "video_feature_20.h5", "w") as file:
+    with h5py.File(path, "w") as file:
         file["vgg"], file["c3d"] = values, -values
-    if given is not None:
-        with pytest.raises(UsageError, match="--first-number"):
-            import_features([tmp_path / "video_feature_20.h5"], tmp_path / "store")
-    video = import_features([tmp_path / "video_feature_20.h5"], tmp_path / "store", first_number=given)[str(first + 2)]
-    assert video.appearance.shape == (20, 2) and (video.appearance == 3).all() and (video.motion == -3).all()
+    return path
+
+
+def test_amus_rows_are_numbered_only_as_told_or_as_the_questions_prove(tmp_path):
+    file = write_amus_file(tmp_path / "three.h5", 3)
+    for path, options, message in [
+        (write_amus_file(tmp_path / "as many as msvd.h5", 1970), {}, "no ids.*--first-number"),
+        (file, {"questions": asking(a=1, b=2)}, "no ids"),
+        (file, {"questions": asking(a=1, c=3), "first_number": 0}, "from 1"),
+        (file, {"questions": asking(a=7), "first_number": 0}, "none of them"),
+    ]:
+        with pytest.raises(FramesiftError, match=message):
+            import_features(path, tmp_path / "store", **options)
+    for name, options in {"2": {"first_number": 0}, "c": {"questions": asking(a=1, c=3)}}.items():
+        video = import_features(file, tmp_path / name, **options)[name]
+        assert video.appearance.shape == (20, 2) and (video.appearance == 3).all() and (video.motion == -3).all()
+
+
+def test_an_import_resumes_only_with_its_own_files_and_numbering(tmp_path):
+    file, store = write_amus_file(tmp_path / "amu.h5", 3), tmp_path / "store"
+    import_features(file, store, first_number=0)
+    moved = shutil.copy(file, tmp_path / "moved.h5")
+    for path, options in [
+        (file, {"first_number": 1}),
+        (moved, {"first_number": 0, "questions": asking(cat=1)}),
+        (write_amus_file(tmp_path / "longer.h5", 4), {"first_number": 0}),
+    ]:
+        with pytest.raises(FramesiftError, match="ame a new store"):
+            import_features(path, store, **options)
+    assert list(import_features(moved, store, first_number=0)) == ["0", "1", "2"]
+
+
+def test_exported_files_keep_their_names_beside_another_exports_mapping(tmp_path):
+    videos = make_store(tmp_path / "store", ["cat.mp4", "dog.mp4"])
+    export_features(tmp_path / "store", out := tmp_path / "out", ids="rows")
+    mapping = (out / "ids.csv").read_text()
+    (out / "ids.csv").write_text("id,video\n0,dog.mp4\n1,cat.mp4\n")
+    assert np.array_equal(import_features(out, tmp_path / "new")["cat"].motion, videos["cat.mp4"]["motion"])
+
+    (out / "ids.csv").write_text(mapping)
+    for path in out.glob("*.h5"):  # as version 0.2.0 wrote them
+        with h5py.File(path, "a") as file:
+            del file["framesift_mapping"]
+    assert list(import_features(out, tmp_path / "old")) == list(videos)
 
 
 def test_numbers_that_could_mean_another_video_are_refused(tmp_path):
