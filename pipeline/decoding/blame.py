@@ -5,8 +5,8 @@ import mmap
 
 import av
 
-# FFmpeg also uses these two for bad data. Its other system errors are the machine's.
-AMBIGUOUS_ERRNOS = (errno.EPERM, errno.EIO)
+# FFmpeg also uses these for bad data. Its other system errors are the machine's.
+AMBIGUOUS_ERRNOS = (errno.EPERM, errno.EIO, errno.EAGAIN, errno.ERANGE, errno.EDOM, errno.ENOSYS, errno.ENOTSUP)
 OUR_MISTAKES = (
     av.error.BugError,
     av.error.OptionNotFoundError,

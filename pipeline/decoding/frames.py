@@ -27,6 +27,7 @@ CONTAINERS = (
 # swscale refuses these rare colour matrices, by their H.273 numbers. They are read as BT.709 (1) or BT.2020 (9).
 NEAREST_MATRIX = dict.fromkeys((3, 8, 11, 12, 15, 16, 17), 1) | dict.fromkeys((10, 13, 14), 9)
 NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
+ZERO_RUN = 512  # bytes; longer than any padding
 CUT = "the file is cut short; copy or download it again"
 DAMAGED = "the video is damaged or cut short near frame {}; get it again, or re-encode it to keep what is left"
 TOO_LONG = f"it has more than {MAX_FRAMES:,} frames; split it into parts"
@@ -65,10 +66,11 @@ def packets_of(stream: av.VideoStream) -> Iterator[av.Packet]:
 def checked_frames(stream: av.VideoStream, packets: Iterable[av.Packet] | None = None) -> Iterator[av.VideoFrame]:
     """Every frame from here on, in display order. Raises rather than skip a frame or pass on a patched-up one."""
     count, is_last_packet_short = 0, False
+    has_no_zero_runs = stream.codec_context.name in ("h264", "hevc")  # so one is space that a download never filled
     for packet in packets or packets_of(stream):
         if packet.size:
             # Only the last one tells: joined transport streams are whole, yet flag the packets at each seam.
-            is_last_packet_short = packet.is_corrupt
+            is_last_packet_short = packet.is_corrupt or (has_no_zero_runs and _ends_in_zeros(packet))
         elif packet.dts is not None:
             continue  # repeats the previous frame; the decoder would take it for the end
         try:
@@ -109,6 +111,10 @@ def check_length(stream: av.VideoStream, path: str, heartbeat: Heartbeat) -> Non
                 heartbeat()
                 if count > MAX_FRAMES:
                     raise BadVideoError(TOO_LONG)
+
+
+def _ends_in_zeros(packet: av.Packet) -> bool:
+    return memoryview(packet)[-ZERO_RUN:] == bytes(ZERO_RUN)
 
 
 def _open_container(path: str, start: bytes) -> InputContainer:

@@ -14,6 +14,7 @@ Bytes = mmap.mmap
 
 ASF_FILE_PROPERTIES = uuid.UUID("8cabdca1-a947-11cf-8ee4-00c00c205365").bytes_le
 MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+MATROSKA_CLUSTER = b"\x1f\x43\xb6\x75"
 MXF_KEY = b"\x06\x0e\x2b\x34"
 MXF_FOOTER = MXF_KEY + b"\x02\x05\x01\x01\x0d\x01\x02\x01\x01\x04"
 SWF_UNKNOWN_SIZE = 100 * 2**20  # what FFmpeg writes to a pipe
@@ -72,6 +73,8 @@ def _matroska(data: Bytes) -> bool:
             return True
         elif data[position:size_at] == MATROSKA_SEGMENT:
             position, end = body, body + size
+        elif data[position:size_at] == MATROSKA_CLUSTER and body + size == end:  # no later part vouches for it
+            position = body
         else:
             position = body + size
     return position > len(data)
@@ -127,7 +130,12 @@ def _asf(data: Bytes) -> bool:
     if properties < 0:
         return False
     is_broadcast = data[properties + 88] & 1  # and so has no known size
-    return not is_broadcast and struct.unpack_from("<Q", data, properties + 40)[0] > len(data)
+    (size,), (packet,) = (
+        struct.unpack_from("<Q", data, properties + 40),
+        struct.unpack_from("<I", data, properties + 96),
+    )
+    is_unfilled = 0 < packet < size and not data[size - packet : size].strip(b"\0")  # padding never fills a packet
+    return not is_broadcast and (size > len(data) or is_unfilled)
 
 
 def _mpeg_ts(data: Bytes) -> bool:

@@ -125,13 +125,13 @@ def test_extract(videos, store, expected, monkeypatch):
         assert verify(store).is_sound
 
     header = open_store(store).header
-    with closing(extractor.Extractor(extractor.Settings(header.recipe, precision=header.precision))) as one:
-        with monkeypatch.context() as patch:
-            patch.setattr(one, "close", lambda: None)
-            patch.setattr(extractor, "Extractor", lambda settings: one)
-            patch.setattr(runners.Runner, "run", run_without_beam)
-            kept = {video_id: video.streams for video_id, video in expected.items() if video_id != "v00.mp4"}
-            with_each_failure(store, lambda: extract(videos, store), kept, check)
+    one = extractor.Extractor(extractor.Settings(header.recipe, precision=header.precision))
+    with closing(one), monkeypatch.context() as patch:
+        patch.setattr(one, "close", lambda: None)
+        patch.setattr(extractor, "Extractor", lambda settings: one)
+        patch.setattr(runners.Runner, "run", run_without_beam)
+        kept = {video_id: video.streams for video_id, video in expected.items() if video_id != "v00.mp4"}
+        with_each_failure(store, lambda: extract(videos, store), kept, check)
 
 
 @pytest.mark.parametrize("is_damaged", [False, True])

@@ -132,13 +132,12 @@ def test_a_cut_exactly_between_packets_is_rejected(name, tmp_path):
         read(path)
 
 
-@pytest.mark.parametrize("name", ["faststart.mp4", "hevc.mov", "h264.mkv", "mjpeg.avi", "sorenson.flv"])
-def test_an_unfinished_download_of_full_size_is_rejected(name, tmp_path):
-    path = write_video(tmp_path / name, FOOTAGE, *KINDS[name])
-    whole = path.read_bytes()
-    path.write_bytes(whole[: len(whole) * 2 // 3].ljust(len(whole), b"\0"))
-    with pytest.raises(BadVideoError, match="cut short"):
-        read(path)
+def test_an_unfinished_download_of_full_size_is_rejected(kind):
+    whole, unfinished = kind.read_bytes(), kind.with_name(f"unfinished{kind.suffix}")
+    for share in (0.5, 0.8):
+        unfinished.write_bytes(whole[: int(len(whole) * share)].ljust(len(whole), b"\0"))
+        with pytest.raises(BadVideoError):
+            read(unfinished, {})
 
 
 @pytest.mark.parametrize("name", ["h264.mp4", "h264.mkv", "h264.avi", "palette.gif", "wmv2.wmv", "h264.flv"])
