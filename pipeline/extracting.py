@@ -117,7 +117,9 @@ def extract(
         if job.has_work or (beam_args and runner().is_template):  # Dataflow fails a launch that leaves no job
             runner().run(job)
         if job.has_work and not runner().waits:
-            return Report(0, len(plan.ids) - len(plan.todo), skipped=collection.skipped, submitted=len(plan.todo))
+            settled = plan.ids - {video.id for video in plan.todo}
+            rejected = {i: reason for i, reason in plan.index.rejections().items() if i in settled}
+            return Report(0, len(settled) - len(rejected), rejected, collection.skipped, submitted=len(plan.todo))
         index = finish_job(job)
 
     extracted, already_stored, rejected = _tally(plan, index)

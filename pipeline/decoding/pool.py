@@ -94,6 +94,8 @@ class Decoder:
         except OSError as error:
             raise no_temporary_file(error) from None
         ours, theirs = socket.socketpair()
+        for end in (ours, theirs):
+            end.setblocking(True)  # whatever the default timeout is; Beam's Google login sets one
         shared = [theirs.fileno(), self.tray.fileno()]
         with ours:
             with theirs:

@@ -3,6 +3,7 @@
 import http.server
 import json
 import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 import tenacity
 
-from framesift.pipeline import extract
+from framesift.pipeline import extract, sample_video
 from framesift.pipeline.decoding import pool
 from framesift.pipeline.listing import find_videos
 from framesift.schemas import FramesiftError, open_store, storage
@@ -84,6 +85,12 @@ def test_our_own_faults_leave_a_video_pending(videos, store, expected, monkeypat
     monkeypatch.undo()
     assert extract(videos, store).extracted == 4
     assert_same(store, expected | dict.fromkeys(names, expected["v00.mp4"]))
+
+
+def test_decoders_work_under_a_default_socket_timeout(videos, request):
+    request.addfinalizer(lambda: socket.setdefaulttimeout(None))
+    socket.setdefaulttimeout(0.001)
+    assert sample_video(videos / "v00.mp4").frames == 24
 
 
 def test_a_lack_of_address_space_never_passes_for_damage_or_drops_frames(tmp_path):
