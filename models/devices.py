@@ -1,12 +1,16 @@
 """Which processors to use, and what they can do."""
 
+import logging
+
 import torch
 
 from framesift.schemas.errors import FramesiftError, UsageError
 
+log = logging.getLogger("framesift")
+
 
 def resolve_devices(name: str = "auto") -> list[torch.device]:
-    """`auto` and `cuda` mean every visible GPU; only `auto` settles for the CPU."""
+    """`auto` and `cuda` mean every visible GPU; only `auto` settles for those that work, or for the CPU."""
     gpus = [] if name == "cpu" else [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
     if name == "cpu" or (name == "auto" and not (gpus and torch.cuda.is_available())):
         return [torch.device("cpu")]
@@ -18,7 +22,14 @@ def resolve_devices(name: str = "auto") -> list[torch.device]:
             f"Device {name} was asked for, but torch {torch.__version__} can use {len(gpus) or 'no'} GPUs here. "
             "Check the driver and CUDA_VISIBLE_DEVICES, or use --device cpu."
         )
-    return [gpus[int(index)]] if index else gpus
+    gpus = [gpus[int(index)]] if index else gpus
+    problems = _problems(gpus)
+    if problems and name != "auto":
+        raise FramesiftError(f"{next(iter(problems.values()))} Or use --device cpu.")
+    usable = [gpu for gpu in gpus if gpu not in problems] or [torch.device("cpu")]
+    for problem in problems.values():
+        log.warning("%s Going on with %s.", problem, ", ".join(map(str, usable)))
+    return usable
 
 
 def has_onednn(device: torch.device) -> bool:
@@ -32,3 +43,30 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has no type for running out of the host's memory, so there its allocator's name has to do."""
+    is_on_host = isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
+    return is_on_host or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+def first_line(error: BaseException) -> str:
+    """torch follows a CUDA error with a paragraph of advice on debugging."""
+    return f"{type(error).__name__}: {error}".splitlines()[0].rstrip(".: ")
+
+
+def _problems(gpus: list[torch.device]) -> dict[torch.device, str]:
+    """torch lists GPUs that it has no kernels for. One of each generation is tried, since a try takes memory on it."""
+    problems, proven = {}, set()
+    for gpu in gpus:
+        try:
+            if (generation := torch.cuda.get_device_capability(gpu)) not in proven:
+                torch.ones(1, device=gpu).add(1).cpu()
+                proven.add(generation)
+        except RuntimeError as error:
+            problems[gpu] = (
+                f"torch {torch.__version__} can't use {gpu} ({first_line(error)}). "
+                "If the GPU is free, install a build of torch that supports it and its driver."
+            )
+    return problems

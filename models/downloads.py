@@ -7,13 +7,18 @@ from pathlib import Path
 import torch
 from fsspec.callbacks import TqdmCallback
 
+from framesift.models.devices import first_line
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.storage import locate, redact, retried
+from framesift.schemas.storage import explain, fetch, redact, retried
 
 
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def cache_folder() -> Path:
+    return Path(torch.hub.get_dir(), "checkpoints")
 
 
 def download(url: str, sha256: str | None = None) -> Path:
@@ -22,13 +27,14 @@ def download(url: str, sha256: str | None = None) -> Path:
     `sha256` may be just the first digits.
     """
     address = redact(url)
-    cache = Path(torch.hub.get_dir(), "checkpoints")
-    path = cache / f"{_tag(address)}-{_tag(url)}-{address.rpartition('/')[2][-100:]}"
+    cache, name = cache_folder(), address.rpartition("/")[2][-100:]
+    path = cache / f"{_tag(address)}-{_tag(url)}-{name}"
     if sha256 is None and path.exists():
         return path
     # A store records an address without its signature or password, and the checksum tells the copy.
-    for cached in cache.glob(f"{_tag(address)}-*"):
-        if sha256 and sha256_of(cached).startswith(sha256):
+    # One under the file's own name was put there by hand.
+    for cached in (*cache.glob(f"{_tag(address)}-*"), cache / name):
+        if sha256 and cached.is_file() and sha256_of(cached).startswith(sha256):
             return cached
     if url.startswith("https://huggingface.co/") and is_hub_offline():
         raise FramesiftError(f"Can't download {address}, because HF_HUB_OFFLINE is set.")
@@ -38,11 +44,37 @@ def download(url: str, sha256: str | None = None) -> Path:
         try:
             _copy(url, partial)
         except Exception as error:
-            raise FramesiftError(redact(f"Can't download {url} ({type(error).__name__}: {error}).")) from error
+            raise FramesiftError(f"Can't download {address} ({explain(error)}).") from error
         if sha256 and not (actual := sha256_of(partial)).startswith(sha256):
             raise FramesiftError(f"The checksum of {redact(url)} is {actual}, but should be {sha256}.")
         partial.replace(path)
     return path
+
+
+def from_hub(repository: str, name: str, sha256: str | None = None) -> tuple[Path, str]:
+    """A file in Hugging Face's cache, and its checksum. Without `sha256`, a download must have the Hub's own."""
+    import huggingface_hub as hub
+
+    cached = hub.try_to_load_from_cache(repository, name)
+    if isinstance(cached, str):
+        if not (actual := sha256_of(Path(cached))).startswith(sha256 or ""):
+            raise FramesiftError(f"The checksum of {Path(cached).resolve()} is {actual}, but should be {sha256}.")
+        return Path(cached), actual
+    if is_hub_offline():
+        raise FramesiftError(f"Can't download {repository} from Hugging Face, because HF_HUB_OFFLINE is set.")
+    try:
+        expected = sha256 or retried(hub.get_hf_file_metadata)(hub.hf_hub_url(repository, name)).etag or ""
+        for is_second_try in (False, True):  # the first may only find a damaged copy in the cache
+            path = Path(hub.hf_hub_download(repository, name, force_download=is_second_try))
+            actual = sha256_of(path)
+            if actual.startswith(expected) or (not sha256 and len(expected) != 64):  # a small file has git's hash
+                return path, actual
+            path.unlink()
+    except Exception as error:
+        is_cut_off = isinstance(error, hub.errors.LocalEntryNotFoundError)
+        cause = "no connection" if is_cut_off else first_line(error)
+        raise FramesiftError(redact(f"Can't download {repository} from Hugging Face ({cause}).")) from error
+    raise FramesiftError(f"The checksum of {repository} from Hugging Face is {actual}, but should be {expected}.")
 
 
 def is_hub_offline() -> bool:
@@ -53,10 +85,9 @@ def is_hub_offline() -> bool:
 
 @retried
 def _copy(url: str, target: Path) -> None:
-    filesystem, path = locate(url)
     bar = {"desc": redact(url).rpartition("/")[2], "unit": "B", "unit_scale": True, "leave": False, "disable": None}
     with TqdmCallback(bar) as progress:
-        filesystem.get_file(path, str(target), callback=progress)
+        fetch(url, target, progress)
 
 
 def _tag(text: str) -> str:

@@ -1,21 +1,29 @@
 """Runs samples from many videos through the networks, in batches, on every core or GPU."""
 
+import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from framesift.models.features.network import Network, tuned_network
+from framesift.models.devices import first_line, is_out_of_memory
+from framesift.models.features.fidelity import is_faithful
+from framesift.models.features.network import Network, Tuner, Tuning, explained, plain_network, tuned_network
 from framesift.models.features.weights import load_body
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.features import largest_magnitude
 from framesift.schemas.header import PRECISIONS, Precision
 from framesift.schemas.recipe import Stream
+
+log = logging.getLogger("framesift")
+
+AUDITED = (1, 8, 64, 512, 4096)  # the videos, in order of finishing, whose rounded features are checked
 
 Key = tuple[str, Precision]  # a stream, and the precision asked of it
 
@@ -44,7 +52,13 @@ class Inference:
     ) -> None:
         self.streams, self.devices, self.precision = streams, devices, precision
         self.networks: dict[Key, dict[torch.device, Network]] = {}
-        self.loading = threading.Lock()
+        self.bodies: dict[str, torch.nn.Module] = {}  # the plain networks, kept only to audit rounded ones
+        self.loading, self.auditing = threading.Lock(), threading.Lock()
+        self.rounded_videos = 0
+        # Nothing else may run on a GPU while a graph is recorded there. Cores need no turns.
+        self.turns: dict[torch.device, AbstractContextManager[Any]] = {
+            device: threading.Lock() if device.type == "cuda" else nullcontext() for device in devices
+        }
         self.waiting: deque[Sample] = deque()
         self.changed = threading.Condition()
         self.is_closed = False
@@ -60,15 +74,13 @@ class Inference:
         if key not in self.networks:
             with self.loading:
                 if key not in self.networks:
-                    stream = self.streams[name]
-                    body = load_body(name, stream)
-                    self.networks[key] = {on: tuned_network(stream, body, on, precision) for on in self.devices}
+                    self.networks[key] = self._tuned(name, precision)
         return coarsest(network.precision for network in self.networks[key].values())
 
     def run(self, pixels: Mapping[str, np.ndarray]) -> Inferred:
         """One video's features. Blocks, so call it from many threads."""
         inferred = self._run(pixels, self.precision)
-        if inferred.precision != "float32" and _non_finite(inferred):
+        if inferred.precision != "float32" and (_non_finite(inferred) or not self._may_round(pixels, inferred)):
             inferred = self._run(pixels, "float32")
         if names := _non_finite(inferred):
             raise FramesiftError(
@@ -86,6 +98,37 @@ class Inference:
         for lane in self.lanes:
             lane.join()
         torch.set_num_threads(self.users_threads)
+        self.networks.clear()
+        self.bodies.clear()
+        if self.devices[0].type == "cuda":
+            torch.cuda.empty_cache()
+
+    def _tuned(self, name: str, precision: Precision) -> dict[torch.device, Network]:
+        tuner, networks = Tuner(self.streams[name], self._body(name)), {}
+        if precision != "float32":
+            self.bodies[name] = tuner.body
+        for device in self.devices:
+            with self.turns[device]:
+                networks[device] = tuner.network(device, precision)
+        return networks
+
+    def _body(self, name: str) -> torch.nn.Module:
+        with explained(self.streams[name], torch.device("cpu")):
+            return self.bodies[name] if name in self.bodies else load_body(name, self.streams[name])
+
+    def _may_round(self, pixels: Mapping[str, np.ndarray], inferred: Inferred) -> bool:
+        """Made-up samples chose the precision. If real ones prove them wrong, the job goes on in float32."""
+        with self.auditing:
+            self.rounded_videos += 1
+            is_due = self.rounded_videos in AUDITED and self.precision != "float32"
+            for name, values in inferred.streams.items() if is_due else ():
+                stream = self.streams[name]
+                with explained(stream, torch.device("cpu")):
+                    if not is_faithful(stream, self._body(name), pixels[name], values):
+                        log.warning("Going on in float32, because rounding changes %s's features.", stream.network)
+                        self.precision = "float32"
+                        break
+            return self.precision != "float32"
 
     def _run(self, pixels: Mapping[str, np.ndarray], precision: Precision) -> Inferred:
         for name in pixels:
@@ -119,19 +162,30 @@ class Inference:
                 sample.answer.set_result((values, precision, seconds))
 
     def _infer(self, key: Key, device: torch.device, samples: list[np.ndarray]) -> tuple[list[np.ndarray], Precision]:
-        """When memory runs out, say because another program took some, goes on with half the batch."""
         while True:
             network = self.networks[key][device]
-            try:
-                parts = (samples[start : start + network.batch] for start in range(0, len(samples), network.batch))
-                return [values for part in parts for values in network(part)], network.precision
-            except torch.OutOfMemoryError:
-                if network.batch == 1:
-                    raise MemoryError(f"{device} has no room for one sample of {network.stream.network}") from None
-            with self.loading:
+            with explained(network.stream, device):
+                try:
+                    with self.turns[device]:
+                        return network.run(samples), network.precision
+                except Exception as error:
+                    can_halve = is_out_of_memory(error) and network.batch > 1
+                    if not can_halve and network.tuning == Tuning():
+                        raise
+                    cause = first_line(error)
+            with self.loading, self.turns[device]:
                 if self.networks[key][device] is network:  # or another lane has done it
-                    body = load_body(key[0], network.stream)
-                    self.networks[key][device] = tuned_network(network.stream, body, device, key[1], network.batch // 2)
+                    self.networks[key][device] = self._successor(key, network, can_halve, cause)
+
+    def _successor(self, key: Key, failed: Network, can_halve: bool, cause: str) -> Network:
+        """Half the batch when memory ran out, say because another program took some. Otherwise the plain network."""
+        stream, device, body = failed.stream, failed.device, self._body(key[0])
+        if can_halve and failed.tuning == Tuning():
+            return plain_network(stream, body, device, failed.batch // 2)
+        if can_halve:
+            return tuned_network(stream, body, device, failed.precision, failed.batch // 2)
+        log.warning("%s goes on as the plain network on %s (%s).", stream.network, device, cause)
+        return plain_network(stream, body, device, failed.batch)
 
     def _next_batch(self, device: torch.device) -> list[Sample]:
         """The oldest sample and those that can join it. It never waits for more: a busy lane's queue fills itself."""

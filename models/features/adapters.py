@@ -10,9 +10,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from framesift.models.devices import is_out_of_memory
 from framesift.models.features.backbone import Backbone, Checkpoint, per_channel, to_grid, to_vector
-from framesift.models.features.fusing import fuse, fused_for
-from framesift.models.features.rewrites import channels_last
 from framesift.schemas.errors import UsageError
 
 OWN_WEIGHTS = "module://"  # the weights that a user's module already has
@@ -89,25 +88,18 @@ def _adapted(
     body, noise = build_body().eval().requires_grad_(False), torch.Generator().manual_seed(0)
     example = prepare(255 * torch.rand(1, frames, 3, size, size, generator=noise)).contiguous()
     try:
-        output = body(example.clone())
+        output = body(example)
         shape = (output.shape[1],)
+    except UsageError:
+        raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise MemoryError("this machine has no room for the network. Free some memory and run again.") from error
         kind = "pictures" if frames == 1 else f"clips of {frames} frames"
         raise UsageError(f"The network doesn't turn {kind} of {size}×{size} into one tensor: {error}") from error
     has_grid, offsets = output.ndim == 4, tuple(range(-(frames // 2), frames - frames // 2))
-    return Backbone(
-        prepare, lambda: copy.deepcopy(body), to_grid if has_grid else to_vector, checkpoint, offsets, size, shape,
-        has_grid=has_grid, may_fuse=_survives_fusing(body, example, output),
-    )  # fmt: skip
-
-
-def _survives_fusing(body: nn.Module, example: Tensor, output: Tensor) -> bool:
-    """Tracing can silently take another branch of a forward, and a layout can break its views."""
-    try:
-        fused = fuse(body, fused_for(torch.device("cpu")))
-        return fused is not None and bool((fused(channels_last(example)) - output).norm() <= 1e-4 * output.norm())
-    except Exception:
-        return False
+    pool = to_grid if has_grid else to_vector
+    return Backbone(prepare, lambda: copy.deepcopy(body), pool, checkpoint, offsets, size, shape, has_grid=has_grid)
 
 
 def _timm_feature_map(model: nn.Module, pictures: Tensor) -> Tensor:
@@ -120,6 +112,9 @@ def _timm_feature_map(model: nn.Module, pictures: Tensor) -> Tensor:
         return features.permute(0, 3, 1, 2) if is_channels_last else features
     if features.ndim == 3:
         side = math.isqrt(features.shape[1] - getattr(model, "num_prefix_tokens", 0))
+        if side < 2:
+            name = type(model).__name__
+            raise UsageError(f"timm's {name} gives only its class token, and no map to pool. Choose another network.")
         if features.shape[1] - side**2 <= 8:  # class and register tokens come first
             return features[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
         return features.mean(1)

@@ -21,6 +21,7 @@ class Checkpoint:
 
     url: str
     sha256: str | None = None  # or its first digits, where no more are published
+    original: str | None = None  # a page with the author's copy, where `url` is a mirror
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,6 @@ class Backbone:
     has_grid: bool = False
     is_resizable: bool = False  # whether it takes pictures of other sizes too
     framing: Framing = "standard"
-    may_fuse: bool = True
 
 
 def without_weights(build: Callable[..., nn.Module]) -> Callable[..., nn.Module]:

@@ -4,10 +4,10 @@ import copy
 import operator
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import fx, nn
+from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from framesift.models.devices import has_onednn
@@ -21,6 +21,14 @@ STOCK_LAYERS = (nn.Conv2d, nn.Conv3d, nn.BatchNorm2d, nn.BatchNorm3d, nn.Linear)
 Fuser = Callable[[Conv, bool], nn.Module]
 
 _tracing = threading.Lock()
+
+
+class Rounding(NamedTuple):
+    """What follows the first `exact_layers` convolutions runs in `dtype`."""
+
+    exact_layers: int
+    dtype: torch.dtype
+    make_fused: Fuser
 
 
 class ThisThreadsTracer(fx.Tracer):
@@ -42,10 +50,13 @@ class ThisThreadsTracer(fx.Tracer):
         return super().getattr(name, value, cache) if threading.get_ident() == self.thread else value
 
 
-def fuse(body: nn.Module, make_fused: Fuser) -> fx.GraphModule | None:
-    """A new module, or None when `body` is more than a plain convolutional network. `body` stays as it is."""
-    if not all(map(_is_plain, body.modules())):
-        return None
+def can_fuse(body: nn.Module) -> bool:
+    """Whether it is a plain convolutional network."""
+    return any(isinstance(module, Conv) for module in body.modules()) and all(map(_is_plain, body.modules()))
+
+
+def fuse(body: nn.Module, make_fused: Fuser, rounding: Rounding | None = None) -> fx.GraphModule:
+    """A new module, for a `body` that `can_fuse` accepts. `body` stays as it is."""
     with _tracing:
         graph = ThisThreadsTracer().trace(body)
     modules = {node: body.get_submodule(str(node.target)) for node in graph.nodes if node.op == "call_module"}
@@ -54,7 +65,8 @@ def fuse(body: nn.Module, make_fused: Fuser) -> fx.GraphModule | None:
             node.replace_all_uses_with(node.all_input_nodes[0])
             graph.erase_node(node)
 
-    for node, conv in list(modules.items()):
+    folded: dict[fx.Node, tuple[Conv, bool]] = {}
+    for node, conv in modules.items():
         if not isinstance(conv, Conv):
             continue
         chain, inputs = [node], node.all_input_nodes
@@ -68,14 +80,21 @@ def fuse(body: nn.Module, make_fused: Fuser) -> fx.GraphModule | None:
             chain.extend(chain[-1].users)
         with graph.inserting_before(chain[-1]):
             fused = graph.create_node("call_module", f"fused_{node.name}", tuple(inputs))
-        modules[fused] = make_fused(conv, relu)
+        folded[fused] = conv, relu
         chain[-1].replace_all_uses_with(fused)
         for absorbed in reversed(chain):
             graph.erase_node(absorbed)
 
-    # Copies, or moving the new module to a device would move layers of `body` with it.
-    used = {node.target: copy.deepcopy(modules[node]) for node in graph.nodes if node in modules}
-    return fx.GraphModule(used, graph)
+    rounding = rounding or Rounding(0, torch.float32, make_fused)
+    rounded = _round_from(graph, [node for node in graph.nodes if node in folded], rounding)
+    layers = {}
+    for node in graph.find_nodes(op="call_module"):
+        make, dtype = (rounding.make_fused, rounding.dtype) if node in rounded else (make_fused, torch.float32)
+        # Copies, or converting the new module would convert layers of `body` with it.
+        layers[node.target] = copy.deepcopy(make(*folded[node]) if node in folded else modules[node]).to(dtype)
+    network = fx.GraphModule(layers, graph)
+    graph.owning_module = None  # a cycle would keep the weights until the garbage collector next runs
+    return network
 
 
 def fused_for(device: torch.device, dtype: torch.dtype = torch.float32) -> Fuser:
@@ -100,6 +119,23 @@ def _for_cudnn(conv: Conv, relu: bool) -> nn.Module:
     if is_video_stem(conv):
         return FlatStem(conv, relu)
     return FusedConv(merge_groups(conv, 32), relu)  # 20 times as fast as 4 channels a group
+
+
+def _round_from(graph: fx.Graph, convolutions: list[fx.Node], rounding: Rounding) -> set[fx.Node]:
+    """The nodes that come after the exact layers. What they take from earlier ones is converted for them."""
+    if rounding.dtype == torch.float32:
+        return set()
+    last_exact = [*graph.find_nodes(op="placeholder")[-1:], *convolutions][rounding.exact_layers]
+    rounded = {node for node in graph.nodes if node > last_exact}
+    for node in [node for node in graph.nodes if node not in rounded and rounded & node.users.keys()]:
+        with graph.inserting_after(last_exact):
+            converted = graph.call_function(_convert, (node, rounding.dtype))
+        node.replace_all_uses_with(converted, rounded.__contains__)
+    return rounded
+
+
+def _convert(value: Any, dtype: torch.dtype) -> Any:
+    return value.to(dtype) if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
 def _is_plain(module: nn.Module) -> bool:

@@ -55,5 +55,6 @@ def prepare(clips: Tensor) -> Tensor:
 KINETICS = Checkpoint(
     "https://github.com/yjh0410/PyTorch_YOWO/releases/download/yowo-weight/resnext-101-kinetics.pth",
     "f82e4e519723fc7b2ff3761ea35600bdaf796fb7a4e62ee4c5591da7ffe48326",
+    "https://drive.google.com/file/d/1cULocPe5YvPGWU4tV5t6fC9rJdGLfkWe",
 )
 RESNEXT_101 = Backbone(prepare, build_body, to_vector, KINETICS, CLIP, 112, (2048,), is_resizable=True)

@@ -10,9 +10,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from framesift.models.downloads import download, is_hub_offline, sha256_of
+from framesift.models.devices import is_out_of_memory
+from framesift.models.downloads import cache_folder, download, from_hub, sha256_of
 from framesift.models.features.adapters import OWN_WEIGHTS
-from framesift.models.features.catalogue import find_backbone
+from framesift.models.features.catalogue import BUILT_IN, find_backbone
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Stream
 
@@ -25,21 +26,19 @@ def fetch_weights(name: str, location: str, sha256: str | None) -> tuple[Path, s
     """A local file with the weights of the stream called `name`, and its checksum."""
     try:
         if location.startswith(HUB):
-            path = _from_hub(location.removeprefix(HUB))
-            # The Hub's cache names each file by its published checksum.
-            sha256 = sha256 or next(iter(re.findall("^[0-9a-f]{64}$", path.resolve().name)), None)
+            path, actual = from_hub(location.removeprefix(HUB), HUB_FILE, sha256)
         else:
             path = download(location, sha256) if "://" in location else Path(location)
-        if not path.is_file():
-            raise FramesiftError(f"There is no file {path}.")
-        actual = sha256_of(path)
-        if not actual.startswith(sha256 or ""):
-            raise FramesiftError(f"The checksum of {path.resolve()} is {actual}, but should be {sha256}.")
+            if not path.is_file():
+                raise FramesiftError(f"There is no file {path}.")
+            actual = sha256_of(path)
+            if not actual.startswith(sha256 or ""):
+                raise FramesiftError(f"The checksum of {path.resolve()} is {actual}, but should be {sha256}.")
     except FramesiftError as error:
         quick = "" if "resnet50" in location else " `--recipe quick` needs only ResNet-50."
         raise FramesiftError(
-            f"Can't get the {name} weights. {error} Copy the Hugging Face and torch caches from a machine that has "
-            f"them, or give `extract` a file as --{name}-weights.{quick}"
+            f"Can't get the {name} weights. {error} {_by_hand(location)}You can copy the Hugging Face and torch caches "
+            f"from a machine that has them, or give `extract` a file as --{name}-weights.{quick}"
         ) from error
     return path, actual
 
@@ -90,19 +89,12 @@ def _shapes(body: nn.Module) -> dict[str, torch.Size]:
     return {key: value.shape for key, value in body.state_dict().items() if value.is_floating_point()}
 
 
-def _from_hub(repository: str) -> Path:
-    import huggingface_hub
-
-    try:
-        cached = huggingface_hub.try_to_load_from_cache(repository, HUB_FILE)
-        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, HUB_FILE))
-    except Exception as error:
-        cause = type(error).__name__
-        if is_hub_offline():
-            cause = "HF_HUB_OFFLINE is set"
-        elif isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError):
-            cause = "no connection"
-        raise FramesiftError(f"Can't download {repository} from Hugging Face ({cause}).") from error
+def _by_hand(url: str) -> str:
+    for checkpoint in (backbone.checkpoint for backbone in BUILT_IN.values()):
+        if checkpoint.url == url and checkpoint.original:
+            place = cache_folder() / url.rpartition("/")[2]
+            return f"Download the author's copy from {checkpoint.original} and save it as {place}. "
+    return ""
 
 
 def _read_checkpoint(path: Path) -> dict[str, Any]:
@@ -112,6 +104,8 @@ def _read_checkpoint(path: Path) -> dict[str, Any]:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         return {key.removeprefix("module."): value for key, value in saved.get("state_dict", saved).items()}
     except Exception as error:
+        if is_out_of_memory(error):
+            raise MemoryError(f"this machine has no room for {path}. Free some memory and run again.") from error
         raise FramesiftError(
             f"{path} is not a file of weights. It must be a .safetensors file, "
             "or a state dict saved by torch.save that holds only tensors and plain values."

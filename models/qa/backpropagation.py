@@ -3,16 +3,21 @@
 On a GPU it is replayed as a CUDA graph, since launching its many small kernels takes longer than running them.
 """
 
+import logging
 import os
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from framesift.models.devices import has_fast_bfloat16
+from framesift.models.devices import first_line, has_fast_bfloat16
+from framesift.models.graphs import record
 from framesift.models.qa.model import Batch, QaModel
 from framesift.schemas.errors import UsageError
+
+log = logging.getLogger("framesift")
 
 MAX_GRAPHS = 32  # later shapes run kernel by kernel
 
@@ -34,6 +39,7 @@ class Backpropagation:
         self.uses_bfloat16 = precision == "auto" and has_fast_bfloat16(device)
         self.uses_graphs = device.type == "cuda" and os.environ.get("FRAMESIFT_CUDA_GRAPHS") != "0"
         self.recordings: dict[tuple[torch.Size, ...], Recording] = {}
+        self.has_failed = False
         if self.uses_graphs:
             # All graphs write to the same gradients, and share their working memory.
             self.gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
@@ -48,6 +54,17 @@ class Backpropagation:
             loss = self._loss(batch)
             loss.backward()
             return loss.detach()
+        if not self.has_failed:
+            try:
+                return self._replay(batch)
+            except Exception as error:
+                log.warning("Training goes on without CUDA graphs (%s).", first_line(error))
+                self.has_failed = True
+                self.recordings.clear()
+                torch.cuda.current_stream().wait_stream(self.side_stream)
+        return self._into_gradients(batch)
+
+    def _replay(self, batch: Batch) -> Tensor:
         inputs = _tensors(batch)
         shapes = tuple(tensor.shape for tensor in inputs)
         if shapes not in self.recordings:
@@ -75,9 +92,7 @@ class Backpropagation:
         with torch.random.fork_rng([self.device]), torch.cuda.stream(self.side_stream):
             self._into_gradients(batch)
         torch.cuda.current_stream().wait_stream(self.side_stream)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self.pool, self.side_stream, capture_error_mode="thread_local"):
-            loss = self._into_gradients(batch)
+        graph, loss = record(partial(self._into_gradients, batch), self.side_stream, self.pool)
         return Recording(graph, _tensors(batch), loss)
 
 

@@ -4,12 +4,15 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
+from framesift.models.features.network import tuned_network
 from framesift.models.features.recipes import resolve_recipe
 from framesift.models.features.weights import load_body
 from framesift.pipeline.decoding.reading import Need, read_video
 from framesift.schemas import FramesiftError, open_store
 from tests import references
+from tests.hardware import pretend_bfloat16
 from tests.references import cosine, relative_error
 from tests.videos import footage, write_video
 
@@ -42,9 +45,26 @@ def test_quick_features(resnet50, device, precision, kind, tmp_path, request):
 
     needs = {name: Need(stream.offsets, stream.size) for name, stream in streams.items()}
     for ours, theirs in plain(read_video(str(video), store.recipe.sampler, needs).pixels):
-        assert cosine(ours, theirs) >= 0.995
+        assert cosine(ours, theirs) >= 0.999
         assert precision == "auto" or relative_error(ours, theirs) < 3e-4
     # With another library's decoding and resizing too.
     pillow = {name: references.pillow_pixels(video, stored.frame_index, *need[:2]) for name, need in needs.items()}
     for ours, theirs in plain(pillow):
         assert cosine(ours, theirs) >= 0.99
+
+
+@pytest.mark.parametrize("name", ["appearance", "motion"])
+def test_bfloat16_keeps_the_hardest_real_clips(resnet50, real_data, name, monkeypatch):
+    pretend_bfloat16(monkeypatch)
+    recipe = resolve_recipe("quick", {"samples": 2})
+    stream = recipe.streams[name]
+    tuned = tuned_network(stream, load_body(name, stream), torch.device("cpu"), "bfloat16")
+    assert tuned.precision == "bfloat16" and tuned.tuning.exact_layers <= 11
+    for video in ("fight/fi102.mp4", "tgif/transition_3.gif"):
+        needs = {name: Need(stream.offsets, stream.size)}
+        pixels = read_video(str(real_data / "videos" / video), recipe.sampler, needs).pixels[name]
+        if name == "appearance":
+            plain = references.appearance("resnet50", resnet50, pixels[:, 0])
+        else:
+            plain = references.quick_motion("resnet50", resnet50, pixels)
+        assert 0.999 <= cosine(tuned.run(list(pixels)), plain) < 0.99999

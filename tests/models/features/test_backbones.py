@@ -13,6 +13,7 @@ from PIL import Image
 from torchvision.transforms.functional import normalize
 
 from framesift.models.features.catalogue import BUILT_IN, find_backbone, register_backbone
+from framesift.models.features.network import tuned_network
 from framesift.models.features.recipes import resolve_recipe
 from framesift.models.features.weights import load_body
 from framesift.pipeline import extract
@@ -24,6 +25,7 @@ from tests.servers import serving_files
 from tests.videos import footage, write_video
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+TESTED_ELSEWHERE = {"vgg16", "c3d", "resnet101", "resnext101", "resnext101-hcrn", "resnet18-hcrn"}
 IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 
 
@@ -63,7 +65,7 @@ def pretrained(name):
         pytest.skip(f"can't download {name}")
 
 
-@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"vgg16", "c3d"}))  # which have tests of their own
+@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - TESTED_ELSEWHERE))
 def test_each_built_in_backbone(through_pipeline, name):
     stored, _, stream = through_pipeline(name)
     assert stored.shape == (1, *stream.shape)
@@ -105,7 +107,8 @@ def test_c3d_from_a_checkpoint_with_the_published_keys(through_pipeline, tmp_pat
 def test_a_timm_resnet_on_real_weights(through_pipeline):
     model = pretrained("resnet18.a1_in1k")
     stored, pixels, stream = through_pipeline("timm:resnet18", None)
-    assert stream.network == "timm:resnet18.a1_in1k" and find_backbone(stream.network).may_fuse
+    assert stream.network == "timm:resnet18.a1_in1k"
+    assert tuned_network(stream, load_body("appearance", stream), torch.device("cpu"), "float32").tuning.is_fused
     assert_close(stored, references.appearance("resnet18", model.state_dict(), pixels[0]))
 
 
@@ -174,6 +177,12 @@ def test_a_module_that_tracing_misreads_runs_as_it_is(through_pipeline):
     register_backbone("picky", module := Picky(torch.nn.Conv2d(3, 4, 3), torch.nn.Flatten()), size=8)
     stored, pixels, _ = through_pipeline("picky", None)
     assert_close(stored, module(normalize(pixels[0] / 255, *IMAGENET)))
+
+
+@pytest.mark.parametrize("name", ["pit_ti_224", "pit_ti_distilled_224"])
+def test_a_model_that_gives_only_its_class_token_is_refused(name):
+    with pytest.raises(UsageError, match="only its class token"):
+        find_backbone(f"timm:{name}")
 
 
 def test_unknown_names_get_suggestions():

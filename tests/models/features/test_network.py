@@ -4,9 +4,9 @@ import torch
 
 from framesift.models.devices import has_fast_bfloat16, resolve_devices
 from framesift.models.features import network
-from framesift.models.features.network import probe, tuned_network
+from framesift.models.features.fidelity import probe
+from framesift.models.features.network import tuned_network
 from framesift.models.features.recipes import resolve_recipe
-from framesift.models.features.rewrites import FusedConv
 from framesift.models.features.weights import load_body
 from framesift.schemas import FramesiftError, UsageError
 from tests import references
@@ -71,21 +71,6 @@ def test_each_grid(grid):
     body, sample = load_body("appearance", stream), probe(1, 224).numpy()
     plain = references.appearance("resnet18", body.state_dict(), sample, grid)
     assert relative_error(tuned_network(stream, body, CPU, "float32")([sample]), plain) < 3e-4
-
-
-def test_a_precision_that_loses_the_numbers_steps_back(tiny, monkeypatch, caplog):
-    # Emulated bfloat16 rounds as the real one does.
-    monkeypatch.setattr(network, "has_fast_bfloat16", lambda device: True)
-    monkeypatch.setattr(network, "fused_for", lambda device, dtype: FusedConv)
-    stream = resolve_recipe(tiny, {}).streams["motion"]
-    body = load_body("motion", stream)
-    assert tuned_network(stream, body, CPU, "bfloat16").precision == "bfloat16"
-    # The first layer's output becomes a small difference of large numbers, which 8 bits of mantissa can't hold.
-    body.bn1.bias += 3000
-    body.layer1[0].bn2.bias -= 3000
-    body.layer1[0].bn2.weight.zero_()
-    assert tuned_network(stream, body, CPU, "bfloat16").precision == "float32"
-    assert "cosine" in caplog.text
 
 
 def test_a_machine_without_the_precision_continues_in_float32(tiny):

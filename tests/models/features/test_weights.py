@@ -1,16 +1,21 @@
 import hashlib
 import socket
+import threading
+from dataclasses import replace
 
 import msgspec
 import pytest
+import tenacity
 import torch
 
+from framesift.models import downloads
 from framesift.models.downloads import download
-from framesift.models.features import resnext3d
+from framesift.models.features import catalogue, resnext3d
 from framesift.models.features.recipes import resolve_recipe
-from framesift.models.features.weights import load_body, random_state
-from framesift.schemas import FramesiftError, UsageError
-from tests.servers import serving_files
+from framesift.models.features.weights import fetch_weights, load_body, random_state
+from framesift.schemas import FramesiftError, UsageError, storage
+from tests.hosts import resnext_shapes, save_as_in_2017, serving_hub, serving_releases
+from tests.servers import QuietFiles, serving, serving_files
 
 SEEDED = {"appearance_weights": "random", "motion_weights": "random"}
 
@@ -18,6 +23,7 @@ SEEDED = {"appearance_weights": "random", "motion_weights": "random"}
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(downloads._copy.retry, "wait", tenacity.wait_none())
 
 
 def motion(**changes):
@@ -25,29 +31,15 @@ def motion(**changes):
 
 
 def published_resnext():
-    """The published file's keys and shapes, from its layer list; each tensor is filled with its own number."""
-    shapes, channels = {"conv1.weight": (64, 3, 7, 7, 7), "fc.weight": (400, 2048), "fc.bias": (400,)}, 64
-    norms = {"bn1": 64}
-    for layer, (width, blocks) in enumerate([(128, 3), (256, 4), (512, 23), (1024, 3)], 1):
-        shapes[f"layer{layer}.0.downsample.0.weight"] = (2 * width, channels, 1, 1, 1)
-        norms[f"layer{layer}.0.downsample.1"] = 2 * width
-        for block in range(blocks):
-            convs = [(width, channels, 1, 1, 1), (width, width // 32, 3, 3, 3), (2 * width, width, 1, 1, 1)]
-            for number, shape in enumerate(convs, 1):
-                shapes[f"layer{layer}.{block}.conv{number}.weight"] = shape
-                norms[f"layer{layer}.{block}.bn{number}"] = shape[0]
-            channels = 2 * width
-    for name, size in norms.items():
-        shapes |= {f"{name}.{part}": (size,) for part in ("weight", "bias", "running_mean", "running_var")}
-    return {f"module.{key}": torch.tensor(float(n)).expand(shape) for n, (key, shape) in enumerate(shapes.items())}
+    """Each tensor is filled with its own number."""
+    return {key: torch.tensor(float(n)).expand(shape) for n, (key, shape) in enumerate(resnext_shapes().items())}
 
 
 def test_the_published_resnext_checkpoint_downloads_once_and_loads(tmp_path):
     state = published_resnext()
-    checkpoint = {"arch": "resnext-101", "epoch": 200, "state_dict": state, "optimizer": {}}
-    torch.save(checkpoint, tmp_path / "resnext.pth", _use_new_zipfile_serialization=False)
-    with serving_files(tmp_path) as address:
-        stream = motion(motion_weights=f"http://{address}/resnext.pth?token=SECRET")
+    save_as_in_2017(state, tmp_path / "resnext.pth")
+    with serving_releases(tmp_path) as address:
+        stream = motion(motion_weights=f"{address}/resnext.pth?token=SECRET")
     assert stream.checksum == hashlib.sha256((tmp_path / "resnext.pth").read_bytes()).hexdigest()
     assert "SECRET" not in stream.weights
     loaded = load_body("motion", stream).state_dict()
@@ -72,6 +64,58 @@ def test_a_wrong_or_missing_download_is_an_error_that_names_the_ways_out(tmp_pat
             with pytest.raises(FramesiftError, match=f"{cause}.*--motion-weights.*--recipe quick"):
                 load_body("motion", stream)
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("fault", ["short", "stalled"])
+def test_part_of_a_body_never_enters_the_cache(tmp_path, monkeypatch, fault):
+    over = threading.Event()
+
+    class Partial(QuietFiles):
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "100")
+            self.end_headers()
+
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"the start")
+            over.wait(20 if fault == "stalled" else 0)
+
+    monkeypatch.setattr(storage, "STALL_SECONDS", 0.3 if fault == "stalled" else 20)
+    with serving(Partial) as address:
+        with pytest.raises(FramesiftError, match="Can't download"):
+            download(f"http://{address}/weights.pth")
+        over.set()
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+
+
+def test_a_dead_mirror_says_where_to_get_the_authors_copy_and_where_to_put_it(tmp_path, monkeypatch):
+    backbone, checksum = catalogue.BUILT_IN["resnext101"], hashlib.sha256(b"the author's").hexdigest()
+    with serving_releases(tmp_path) as address:
+        mirror = replace(backbone.checkpoint, url=f"{address}/kinetics.pth")
+        monkeypatch.setitem(catalogue.BUILT_IN, "resnext101", replace(backbone, checkpoint=mirror))
+        place = tmp_path / "cache/hub/checkpoints/kinetics.pth"
+        with pytest.raises(FramesiftError, match=f"drive.google.com.* save it as {place}"):
+            fetch_weights("motion", mirror.url, checksum)
+        place.write_bytes(b"the author's")
+        assert fetch_weights("motion", mirror.url, checksum) == (place, checksum)
+
+
+def test_the_hubs_weights_are_held_to_its_checksum_and_then_need_no_hub(tmp_path, monkeypatch):
+    (tmp_path / "weights").write_bytes(b"published")
+    checksum = hashlib.sha256(b"published").hexdigest()
+    with serving_hub({"a/b": tmp_path / "weights"}, tmp_path / "hub", monkeypatch):
+        (tmp_path / "weights").write_bytes(b"corrupted")
+        for _ in range(2):
+            with pytest.raises(FramesiftError, match=f"should be {checksum}"):
+                fetch_weights("motion", "hf://a/b", None)
+        (tmp_path / "weights").write_bytes(b"published")
+        path, found = fetch_weights("motion", "hf://a/b", None)
+    assert (path.read_bytes(), found) == (b"published", checksum)
+    assert (
+        fetch_weights("motion", "hf://a/b", None) == fetch_weights("motion", "hf://a/b", checksum) == (path, checksum)
+    )
 
 
 def test_addresses_that_differ_in_their_query_are_different_files(tmp_path):
