@@ -74,7 +74,8 @@ class SpatialLanguageConstraint(nn.Module):
         self.w1, self.w3 = PairLinear(options.size), PairLinear(options.size)
         # In equation 5 a cell starts with a mask of 1/cells, while q comes whole and is then summed over the cells.
         # Unless W_3 starts by making up for both, the question drowns the picture, and learning hangs on the seed.
-        self.w3.x.weight.data *= cells
+        # A root suits a sum over cells; the whole factor lets appearance drown motion on real clips.
+        self.w3.x.weight.data *= math.sqrt(cells)
         for parameter in self.w3.q.parameters():
             parameter.data /= cells
         self.w2 = nn.Linear(options.size, 1, bias=False)
