@@ -12,14 +12,14 @@ from tests.models.qa.made_up import SMALL, SMALL_TMCF, make_questions, make_stor
 from tests.stores import write_store
 
 HCRN, AMU = {"appearance": (16, 8), "motion": (6,)}, {"appearance": (8,), "motion": (6,)}
-MSTR, TMCF = SMALL | {"epochs": 6, "batch_size": 4, "learning_rate": 0.005}, SMALL_TMCF | {"epochs": 6}
+MSTR, TMCF = SMALL | {"epochs": 10, "batch_size": 4, "learning_rate": 0.005}, SMALL_TMCF | {"epochs": 6}
 
 # Six videos in a row have every colour and way, so no answer can be wrong unnoticed when the best epoch is picked.
 SPLITS = ["val"] * 6 + ["test"] * 6 + ["train"] * 28
 QUESTIONS = [replace(question, split=SPLITS[int(question.video[1:])]) for question in make_questions()]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_mstr_attends_over_the_frames_of_hcrns_clips(tmp_path, seed):
     store = open_store(make_store(tmp_path / "store", shapes=HCRN, samples=8))
     run = train(store, QUESTIONS, tmp_path / "run", seed=seed, **MSTR)

@@ -80,5 +80,5 @@ def test_a_row_with_no_split_follows_a_copy_of_its_video():
 
 def test_validation_is_not_made_of_copies_of_test_videos():
     contents = {f"{split}{number}": f"hash {number}" for split in ("train", "test") for number in range(10)}
-    made = hold_out(rows(10, "train") + rows(9, "test"), 0, contents)
-    assert [video for video, split in made.items() if split == "val"] == ["train9"]
+    made = hold_out(rows(10, "train") + rows(10, "test")[1:], 0, contents)
+    assert [video for video, split in made.items() if split == "val"] == ["train0"]
