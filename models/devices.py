@@ -8,6 +8,8 @@ from framesift.schemas.errors import FramesiftError, UsageError
 
 log = logging.getLogger("framesift")
 
+HOST_FAILURES = ("DefaultCPUAllocator", "std::bad_alloc")
+
 
 def resolve_devices(name: str = "auto") -> list[torch.device]:
     """`auto` and `cuda` mean every visible GPU; only `auto` settles for those that work, or for the CPU."""
@@ -47,7 +49,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """torch has no type for running out of the host's memory, so there its allocator's name has to do."""
-    is_on_host = isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
+    is_on_host = isinstance(error, RuntimeError) and any(sign in str(error) for sign in HOST_FAILURES)
     return is_on_host or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 

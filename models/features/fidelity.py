@@ -13,7 +13,8 @@ from framesift.schemas.recipe import Stream
 # Errors as a share of the features' length.
 EXACT = 1e-3  # one step of the store's float16
 FAITHFUL = 0.0447  # which keeps the cosine at 0.999 or more
-PROBED = 0.043  # a probe gets less, since single frames of real footage can fare a little worse
+# A probe is allowed less, by as much as the worst single samples of real footage exceed it.
+PROBED_PICTURE, PROBED_CLIP = 0.043, 0.032
 
 
 def features(stream: Stream, body: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
@@ -30,6 +31,10 @@ def plain_features(stream: Stream, body: nn.Module, samples: np.ndarray) -> np.n
 def is_within(tolerance: float, values: np.ndarray, plain: np.ndarray) -> bool:
     ours, theirs = torch.tensor(values).double(), torch.tensor(plain).double()
     return bool(theirs.isfinite().all() and (ours - theirs).norm() <= tolerance * theirs.norm())
+
+
+def probe_tolerance(stream: Stream) -> float:
+    return PROBED_PICTURE if len(stream.offsets) == 1 else PROBED_CLIP
 
 
 def is_faithful(stream: Stream, body: nn.Module, samples: np.ndarray, values: np.ndarray) -> bool:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from framesift.models.devices import first_line, has_fast_bfloat16, is_out_of_memory
-from framesift.models.features.fidelity import EXACT, PROBED, features, is_within, plain_features, probes
+from framesift.models.features.fidelity import EXACT, features, is_within, plain_features, probe_tolerance, probes
 from framesift.models.features.fusing import Rounding, can_fuse, fuse, fused_for
 from framesift.models.features.rewrites import Conv, channels_last
 from framesift.models.graphs import record
@@ -76,7 +76,8 @@ class Tuner:
     def _first_that_holds(
         self, tunings: Sequence[Tuning], device: torch.device, batch: int | None, otherwise: str
     ) -> "Network | None":
-        tolerance, samples = (EXACT, self.probes[:1]) if tunings[0].precision == "float32" else (PROBED, self.probes)
+        is_exact = tunings[0].precision == "float32"
+        tolerance, samples = (EXACT, self.probes[:1]) if is_exact else (probe_tolerance(self.stream), self.probes)
         if len(self.plain) < len(samples):
             with explained(self.stream, torch.device("cpu")):
                 self.plain.extend(plain_features(self.stream, self.body, samples[len(self.plain) :]))

@@ -60,7 +60,7 @@ def test_bfloat16_keeps_the_hardest_real_clips(resnet50, real_data, name, monkey
     stream = recipe.streams[name]
     tuned = tuned_network(stream, load_body(name, stream), torch.device("cpu"), "bfloat16")
     assert tuned.precision == "bfloat16" and tuned.tuning.exact_layers <= 11
-    for video in ("fight/fi102.mp4", "tgif/transition_3.gif"):
+    for video in ("fight/fi102.mp4", "fight/nofi129.mp4"):
         needs = {name: Need(stream.offsets, stream.size)}
         pixels = read_video(str(real_data / "videos" / video), recipe.sampler, needs).pixels[name]
         if name == "appearance":
