@@ -13,7 +13,7 @@ from framesift.schemas.recipe import Stream
 # Errors as a share of the features' length.
 EXACT = 1e-3  # one step of the store's float16
 FAITHFUL = 0.0447  # which keeps the cosine at 0.999 or more
-# A probe is allowed less, by as much as the worst single samples of real footage exceed it.
+# A probe is allowed less, since real footage can fare worse. Nearly still clips do most.
 PROBED_PICTURE, PROBED_CLIP = 0.043, 0.032
 
 
