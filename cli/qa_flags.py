@@ -65,5 +65,8 @@ def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, str]:
         name, equals, value = pair.partition("=")
         if not equals:
             raise BadParameter(f"write NAME=VALUE, such as slc=false, not {pair!r}", param_hint=flag)
-        values[name.strip().lower().replace("-", "_")] = value.strip()
+        name = name.strip().lower().replace("-", "_")
+        if name in values:
+            raise BadParameter(f"{name} is given twice", param_hint=flag)
+        values[name] = value.strip()
     return values

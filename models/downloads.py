@@ -1,7 +1,6 @@
 """Files that are downloaded once and checked."""
 
 import hashlib
-import tempfile
 from pathlib import Path
 
 import torch
@@ -9,6 +8,7 @@ from fsspec.callbacks import TqdmCallback
 
 from framesift.models.devices import first_line
 from framesift.schemas.errors import FramesiftError
+from framesift.schemas.scratch import scratch_folder
 from framesift.schemas.storage import explain, fetch, redact, retried
 
 
@@ -39,8 +39,8 @@ def download(url: str, sha256: str | None = None) -> Path:
     if url.startswith("https://huggingface.co/") and is_hub_offline():
         raise FramesiftError(f"Can't download {address}, because HF_HUB_OFFLINE is set.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
+    with scratch_folder(path.parent) as scratch:
+        partial = scratch / path.name
         try:
             _copy(url, partial)
         except Exception as error:

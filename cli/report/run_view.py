@@ -73,7 +73,7 @@ def _case(run: Run, case: Case, preview: Preview) -> dict[str, Any]:
     return {
         "question": case.question,
         "answer": answer,
-        "is_from_training": run.manifest.splits.get(case.question.video) == "train",
+        "is_from_training": case.is_from_training,
         "problem": preview.problem,
         "blocks": blocks if pictures or grids or rows else [],
         "darkest": rows and darkest(rows),

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 import torch
 
+from framesift.models.devices import is_out_of_memory
 from framesift.schemas import FramesiftError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 KEEP = {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: 2**30}
 USUAL = {M_MMAP_MAX: 65536, M_MMAP_THRESHOLD: 2**25, M_TRIM_THRESHOLD: 2**26}  # where glibc settles by itself
-HOST_FAILURES = ("DefaultCPUAllocator", "std::bad_alloc")
 
 
 @contextmanager
@@ -30,12 +30,6 @@ def reusing_memory() -> Iterator[None]:
         for option, value in USUAL.items():
             libc.mallopt(option, value)
         libc.malloc_trim(0)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    # On the host torch raises a bare RuntimeError, so there is no type to go by. This only picks a failure's message.
-    is_torchs = isinstance(error, RuntimeError) and any(sign in str(error) for sign in HOST_FAILURES)
-    return is_torchs or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 @contextmanager

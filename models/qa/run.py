@@ -14,7 +14,7 @@ import msgspec
 import torch
 from msgspec import Struct
 
-from framesift.models.qa.allocator import is_out_of_memory
+from framesift.models.devices import is_out_of_memory
 from framesift.models.qa.locking import Confirm, sole_writer
 from framesift.models.qa.model import Problem, QaModel
 from framesift.models.qa.settings import Settings, model_class
