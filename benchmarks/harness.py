@@ -90,7 +90,7 @@ def seconds(call):
 def hardware():
     import torch
 
-    from framesift.models.devices import has_fast_bfloat16
+    from framesift.models.hardware import has_fast_bfloat16
 
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None

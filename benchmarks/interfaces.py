@@ -9,9 +9,9 @@ from pathlib import Path
 
 import apache_beam as beam
 
-from framesift.models.features.recipes import resolve_recipe
+from framesift.models.recipes.resolver import resolve_recipe
 from framesift.pipeline import ExtractToStore, extract
-from framesift.pipeline.extractor import Extractor, Settings, shared_extractor
+from framesift.pipeline.worker.extractor import Extractor, Settings, shared_extractor
 from framesift.schemas import Record
 
 SEEDED = {"appearance_weights": "random", "motion_weights": "random"}

@@ -11,7 +11,7 @@ import torch
 from torchcodec.decoders import VideoDecoder
 from torchcodec.transforms import Resize
 
-from framesift.pipeline.sampling import frames_around, sample_points
+from framesift.pipeline.decoding.samplers import frames_around, sample_points
 from framesift.schemas import Sampler
 
 

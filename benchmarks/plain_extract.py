@@ -15,11 +15,11 @@ import numpy as np
 import torch
 from torchvision.transforms.v2.functional import resize
 
-from framesift.models.features.network import features
-from framesift.models.features.recipes import resolve_recipe
-from framesift.models.features.rewrites import channels_last
-from framesift.models.features.weights import load_body
-from framesift.pipeline.sampling import frames_around, sample_points
+from framesift.models.backbones.weights import load_body
+from framesift.models.recipes.resolver import resolve_recipe
+from framesift.models.runtime.network import features
+from framesift.models.runtime.rewrites import channels_last
+from framesift.pipeline.decoding.samplers import frames_around, sample_points
 
 
 class Clips(torch.utils.data.Dataset):

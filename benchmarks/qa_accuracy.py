@@ -21,9 +21,9 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from benchmarks.harness import hardware, print_table
+from framesift.cli.demo.scenes import random_scenes, write_collection, write_video
 from framesift.models import evaluate, train
 from framesift.pipeline import extract
-from framesift.pipeline.scenes import random_scenes, write_collection, write_video
 from framesift.schemas import open_store
 from framesift.schemas.questions import TASKS, read_questions
 

@@ -14,7 +14,7 @@ from typer.core import TyperGroup
 
 from framesift.cli import exchange, qa, stores, videos
 from framesift.cli.console import messages, printable
-from framesift.cli.demo import demo
+from framesift.cli.demo.command import demo
 from framesift.cli.report.command import report
 from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
 
@@ -87,7 +87,7 @@ def main() -> None:
             messages.print("Stopped. What was finished is kept; run the same command to go on.")
         raise
     except Exception as error:
-        from framesift.schemas.storage import explain, is_storage_error
+        from framesift.schemas.io.storage import explain, is_storage_error
 
         if not isinstance(error, FramesiftError | MemoryError) and not is_storage_error(error):
             raise

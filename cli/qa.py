@@ -34,7 +34,7 @@ def import_(
 ) -> None:
     """Join question files into one table."""
     from framesift.schemas.questions import import_questions
-    from framesift.schemas.questions.selection import task_name
+    from framesift.schemas.questions.splits import task_name
 
     questions = import_questions(files, out, format)
     print(f"{len(questions):,} questions about {len({question.video for question in questions}):,} video names")

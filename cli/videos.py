@@ -103,8 +103,8 @@ def sample(
 @app.command()
 def backbones() -> None:
     """List the built-in networks, and the recipes that use them."""
-    from framesift.models.features.catalogue import BUILT_IN
-    from framesift.models.features.recipes import DEFAULT_GRID, RECIPES
+    from framesift.models.backbones.registry import BUILT_IN
+    from framesift.models.recipes.resolver import DEFAULT_GRID, RECIPES
 
     print(f"{'network':22} {'takes':11} {'gives':9} {'in recipe':10} weights")
     for name, backbone in BUILT_IN.items():
@@ -116,7 +116,7 @@ def backbones() -> None:
 
 
 def print_report(report: "Report") -> None:
-    from framesift.pipeline.listing import describe_skipped
+    from framesift.pipeline.inputs.collection import describe_skipped
 
     if report.dry_run is not None:
         print(json.dumps(report.dry_run, indent=2, default=str))
@@ -145,7 +145,7 @@ def _split_arguments(context: typer.Context, arguments: list[str]) -> tuple[list
     """Beam's options and the paths. Only Beam knows which of its options take the next word."""
     if not any(word.startswith("-") for word in arguments):
         return [], arguments
-    from framesift.pipeline.beam_options import split_beam_arguments
+    from framesift.pipeline.beam.options import split_beam_arguments
 
     own = [name for parameter in context.command.params for name in parameter.opts]
     beam_args, paths = split_beam_arguments(arguments, own)

@@ -2,8 +2,8 @@
 
 import sys
 
-from framesift.models.features.recipes import resolve_recipe
-from framesift.models.features.weights import load_body
+from framesift.models.backbones.weights import load_body
+from framesift.models.recipes.resolver import resolve_recipe
 
 for recipe in sys.argv[1].split():
     for name, stream in resolve_recipe(recipe, {}).streams.items():

@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from fsspec.callbacks import TqdmCallback
 
-from framesift.models.devices import first_line
+from framesift.models.hardware import first_line
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.scratch import scratch_folder
-from framesift.schemas.storage import explain, fetch, redact, retried
+from framesift.schemas.io.scratch import scratch_folder
+from framesift.schemas.io.storage import explain, fetch, redact, retried
 
 
 def sha256_of(path: Path) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from framesift.models.qa.answering import Answer, answer, pose
 from framesift.models.qa.run import Run, open_run
-from framesift.pipeline.extractor import extract_video
+from framesift.pipeline.worker.extractor import extract_video
 from framesift.schemas.errors import FramesiftError
+from framesift.schemas.io.storage import Location
 from framesift.schemas.recipe import IMPORTED
-from framesift.schemas.storage import Location
 
 
 def ask(

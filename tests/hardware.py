@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from framesift.models.features import network
-from framesift.models.features.fusing import fused_for
-from framesift.models.features.rewrites import FusedConv
+from framesift.models.runtime import network
+from framesift.models.runtime.fusing import fused_for
+from framesift.models.runtime.rewrites import FusedConv
 
 GPU = torch.device("cuda", 0)
 

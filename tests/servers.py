@@ -19,7 +19,7 @@ from urllib.parse import quote
 import fsspec
 import pytest
 
-from framesift.schemas.storage import locate
+from framesift.schemas.io.storage import locate
 
 
 @contextmanager

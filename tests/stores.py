@@ -3,10 +3,10 @@
 import numpy as np
 
 from framesift.schemas import Recipe, Record, Sampler, Stream, VideoFeatures
-from framesift.schemas.header import Header, create_header
-from framesift.schemas.index import append, plan_name, read_index
-from framesift.schemas.storage import Folder
-from framesift.schemas.writing import Outcome, StoreWriter
+from framesift.schemas.io.storage import Folder
+from framesift.schemas.store.header import Header, create_header
+from framesift.schemas.store.index import append, plan_name, read_index
+from framesift.schemas.store.writer import Outcome, StoreWriter
 
 SHAPES = {"appearance": (2, 2, 8), "motion": (6,)}
 DIMS = {1: ("channel",), 2: ("frame", "channel"), 3: ("y", "x", "channel")}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from framesift.cli.main import main
-from framesift.models.features import recipes
+from framesift.models.recipes import resolver as recipes
 from tests.videos import write_collection
 
 DOCS = Path(__file__).parent.parent / "docs"

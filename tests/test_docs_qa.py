@@ -13,12 +13,12 @@ import pytest
 import torch
 from typer.main import get_command
 
+from framesift.cli.demo.scenes import random_scenes, write_video
 from framesift.cli.main import app, main
 from framesift.models import register_backbone
-from framesift.models.features import recipes
 from framesift.models.qa import planning, settings
+from framesift.models.recipes import resolver as recipes
 from framesift.pipeline import extract
-from framesift.pipeline.scenes import random_scenes, write_video
 from framesift.schemas.questions import read_questions
 from tests.test_docs import DOCS, blocks
 

@@ -34,7 +34,7 @@ def test_imports_point_one_way(layer):
 @pytest.mark.parametrize(
     "code",
     [
-        "import framesift.pipeline.decoding.worker",
+        "import framesift.pipeline.decoding.process",
         "from framesift.cli.main import app; app(['info', 'tests/fixtures/store-v1.zarr'], standalone_mode=False)",
     ],
 )

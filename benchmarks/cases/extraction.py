@@ -11,11 +11,11 @@ import torch
 
 from benchmarks.harness import FRAMESIFT, SEEDED, Row, run
 from benchmarks.videos import clips_in, linked, made_from, speed_set
-from framesift.models.devices import has_fast_bfloat16, resolve_devices
-from framesift.models.features.fidelity import features
-from framesift.models.features.network import fastest_precision, tuned_network
-from framesift.models.features.recipes import resolve_recipe
-from framesift.models.features.weights import load_body
+from framesift.models.backbones.weights import load_body
+from framesift.models.hardware import has_fast_bfloat16, resolve_devices
+from framesift.models.recipes.resolver import resolve_recipe
+from framesift.models.runtime.fidelity import features
+from framesift.models.runtime.network import fastest_precision, tuned_network
 from framesift.schemas import open_store
 from tests.servers import cloud_storage
 

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from benchmarks.bare_decode import decode
 from benchmarks.harness import FRAMESIFT, Row, run, seconds
 from benchmarks.videos import clips_in, made_from, speed_set
-from framesift.models.features.backbone import CLIP
+from framesift.models.backbones.spec import CLIP
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Gallery, Need, read_video
 from framesift.pipeline.decoding.scanning import scan_video

@@ -7,11 +7,12 @@ import zarr
 from msgspec.structs import replace
 
 from benchmarks.harness import FRAMESIFT, Row, run, seconds
-from framesift.pipeline.jobs import Request, finish_job, start_job
-from framesift.pipeline.planning import read_tasks
-from framesift.schemas import open_store, records
-from framesift.schemas.index import LOG, commit_name
-from framesift.schemas.storage import Folder
+from framesift.pipeline.plan.jobs import Request, finish_job, start_job
+from framesift.pipeline.plan.work import read_tasks
+from framesift.schemas import open_store
+from framesift.schemas.io.storage import Folder
+from framesift.schemas.store import records
+from framesift.schemas.store.index import LOG, commit_name
 from tests.stores import write_store
 
 VIDEOS = 2000

@@ -14,8 +14,8 @@ import torch
 from benchmarks.harness import FRAMESIFT, Row, run
 from benchmarks.train_plain import ANSWERS, WORDS
 from benchmarks.videos import clips_in
-from framesift.models.devices import has_fast_bfloat16
-from framesift.models.features.recipes import resolve_recipe
+from framesift.models.hardware import has_fast_bfloat16
+from framesift.models.recipes.resolver import resolve_recipe
 from framesift.schemas.questions import Question, write_questions
 from tests.stores import new_writer, recipe_for, start_job, stored
 

@@ -12,11 +12,11 @@ from framesift.cli.report.charts import figure
 from framesift.cli.report.destination import check_destination
 from framesift.cli.report.previews import data_url, make_previews, shown_samples
 from framesift.cli.report.store_view import store_view
-from framesift.pipeline.revisiting import Sources
+from framesift.pipeline.report.originals import Sources
 from framesift.schemas import open_store
+from framesift.schemas.io.storage import Location, redact, write_file
 from framesift.schemas.recipe import IMPORTED
-from framesift.schemas.storage import Location, redact, write_file
-from framesift.schemas.surveying import seeded_sample
+from framesift.schemas.store.statistics import seeded_sample
 
 MOST_LETTERS = 2000  # of any one text
 REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")  # they make a name read as another

@@ -10,8 +10,8 @@ from PIL import Image
 
 from framesift.cli.console import progress_bar
 from framesift.cli.report.charts import Chart, saliency_chart
-from framesift.pipeline.revisiting import SourceError, Sources
-from framesift.schemas.threads import ahead
+from framesift.pipeline.report.originals import SourceError, Sources
+from framesift.schemas.io.threads import ahead
 
 MOST_FRAMES, PIXELS = 24, 224  # of a video, and along a frame's longer side
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from framesift.models.devices import is_out_of_memory
+from framesift.models.hardware import is_out_of_memory
 from framesift.schemas import FramesiftError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from framesift.models.devices import resolve_devices
+from framesift.models.hardware import resolve_devices
 from framesift.models.qa.batches import collate, encode, to_device
 from framesift.models.qa.model import Attention
 from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.tasks import ChoiceTask, Ranking
 from framesift.schemas import FramesiftError, UsageError, VideoFeatures
+from framesift.schemas.io.storage import Location
 from framesift.schemas.questions.question import Question, check_texts, split_choices, words
-from framesift.schemas.storage import Location
 
 
 @dataclass(frozen=True)

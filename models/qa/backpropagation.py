@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from framesift.models.devices import first_line, has_fast_bfloat16
-from framesift.models.graphs import record
+from framesift.models.hardware import first_line, has_fast_bfloat16
 from framesift.models.qa.model import Batch, QaModel
+from framesift.models.runtime.graphs import record
 from framesift.schemas.errors import UsageError
 
 log = logging.getLogger("framesift")

@@ -14,8 +14,8 @@ from framesift.models.qa.feature_source import FeatureSource
 from framesift.models.qa.model import Batch
 from framesift.models.qa.tasks import Task
 from framesift.models.qa.vocabulary import PADDING, Vocabulary
+from framesift.schemas.io.threads import ahead, in_parallel
 from framesift.schemas.questions import Question
-from framesift.schemas.threads import ahead, in_parallel
 
 BURST = 4  # batches that are read ahead together
 

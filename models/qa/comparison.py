@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from framesift.models.devices import resolve_devices
+from framesift.models.hardware import resolve_devices
 from framesift.models.qa.evaluation import evaluate
 from framesift.models.qa.feature_source import LatestSource
 from framesift.models.qa.planning import Data
@@ -19,9 +19,9 @@ from framesift.models.qa.run import Run
 from framesift.models.qa.trainer import Progress, carry_out
 from framesift.models.qa.variants import Changes, Variant, blaming, plan_variants
 from framesift.schemas import Store, UsageError
+from framesift.schemas.io.storage import Folder, Location
 from framesift.schemas.questions.table import Questions, as_rows
-from framesift.schemas.storage import Folder, Location
-from framesift.schemas.store import as_store
+from framesift.schemas.store.reader import as_store
 
 SCORE, MOST_SEEDS = "test.json", 1000
 MOST_TYPES = 8  # columns of the table; the JSON has them all

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from framesift.models.devices import resolve_devices
+from framesift.models.hardware import resolve_devices
 from framesift.models.qa.allocator import explaining_lack_of_memory
 from framesift.models.qa.batches import encode
 from framesift.models.qa.feature_source import FeatureSource
@@ -20,9 +20,9 @@ from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.selecting import Selection, select
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.schemas import FramesiftError, Store, UsageError
+from framesift.schemas.io.storage import Location, read_if_present, redact, write_file
 from framesift.schemas.questions.table import Questions
-from framesift.schemas.storage import Location, read_if_present, redact, write_file
-from framesift.schemas.store import as_store
+from framesift.schemas.store.reader import as_store
 
 PREDICTION_FORMATS = (".csv", ".jsonl")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

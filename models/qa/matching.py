@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from framesift.schemas import FramesiftError, Store, UnknownVideoError
 from framesift.schemas.questions import Question
-from framesift.schemas.store import without_suffix
+from framesift.schemas.store.reader import without_suffix
 
 NAMES_SHOWN = 10
 REPLACED = " (the store has another video by this name)"

@@ -12,7 +12,7 @@ from framesift.models.qa.matching import with_store_ids
 from framesift.models.qa.run import Manifest, Run
 from framesift.schemas import Store
 from framesift.schemas.questions import SPLITS, Question, Split
-from framesift.schemas.questions.selection import assign_splits
+from framesift.schemas.questions.splits import assign_splits
 
 Contents = Mapping[str, str]  # by video id
 

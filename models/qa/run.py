@@ -14,7 +14,7 @@ import msgspec
 import torch
 from msgspec import Struct
 
-from framesift.models.devices import is_out_of_memory
+from framesift.models.hardware import is_out_of_memory
 from framesift.models.qa.locking import Confirm, sole_writer
 from framesift.models.qa.model import Problem, QaModel
 from framesift.models.qa.settings import Settings, model_class
@@ -22,8 +22,8 @@ from framesift.models.qa.tasks import Task
 from framesift.models.qa.vocabulary import Vocabulary
 from framesift.schemas import FramesiftError, Recipe, Store
 from framesift.schemas.errors import WrongPlaceError
+from framesift.schemas.io.storage import Folder, Location
 from framesift.schemas.questions import Question, Split
-from framesift.schemas.storage import Folder, Location
 
 FORMAT_VERSION = 1
 MANIFEST, BEST, LAST, HISTORY, CURVES = "run.json", "best.pt", "last.pt", "history.csv", "curves.png"

@@ -9,7 +9,7 @@ from framesift.models.qa.run import Manifest, Run
 from framesift.schemas import FramesiftError, Store, UsageError
 from framesift.schemas.questions import SPLITS, Question, Split
 from framesift.schemas.questions.formats import SPLIT_NAMES
-from framesift.schemas.questions.selection import assign_splits, select_task
+from framesift.schemas.questions.splits import assign_splits, select_task
 from framesift.schemas.questions.table import Questions, as_rows
 
 

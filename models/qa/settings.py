@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from framesift.schemas.errors import UsageError
-from framesift.schemas.storage import Location
+from framesift.schemas.io.storage import Location
 
 if TYPE_CHECKING:
     from framesift.models.qa.model import QaModel

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from framesift.models.devices import resolve_devices
+from framesift.models.hardware import resolve_devices
 from framesift.models.qa.allocator import explaining_lack_of_memory, reusing_memory
 from framesift.models.qa.backpropagation import Backpropagation
 from framesift.models.qa.batches import encode, load, shuffled
@@ -27,9 +27,9 @@ from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run
 from framesift.models.qa.settings import SettingChanges
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.schemas import FramesiftError, Store
+from framesift.schemas.io.storage import Folder, Location
 from framesift.schemas.questions.table import Questions, as_rows
-from framesift.schemas.storage import Folder, Location
-from framesift.schemas.store import as_store
+from framesift.schemas.store.reader import as_store
 
 SHOWN_BYTES = 2**27  # of features, for a model to adapt to: 240 videos of the mstr recipe
 

@@ -19,10 +19,10 @@ from framesift.models.qa.recognising import contents_of, has_file_hashes
 from framesift.models.qa.run import find_manifest
 from framesift.models.qa.settings import Settings
 from framesift.schemas import FramesiftError, Store, UsageError
+from framesift.schemas.io.storage import Folder
 from framesift.schemas.questions import Question, Split
-from framesift.schemas.questions.selection import select_task
-from framesift.schemas.storage import Folder
-from framesift.schemas.store import as_store
+from framesift.schemas.questions.splits import select_task
+from framesift.schemas.store.reader import as_store
 
 SHARED = {"task": "--task", "split_seed": "--split-seed", "seed": "--seeds"}  # or the figures wouldn't compare
 

@@ -20,15 +20,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from queue import LifoQueue
 
+from framesift.pipeline.decoding.process import no_temporary_file
 from framesift.pipeline.decoding.reading import Need, Points, Reading
-from framesift.pipeline.decoding.worker import no_temporary_file
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.recipe import Sampler
 
 STALL_SECONDS = 60.0
 # What bad bytes can do to FFmpeg. Other signals come from people, limits, failing disks or the wrong processor.
 CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE)
-COMMAND = [sys.executable, "-P", "-m", "framesift.pipeline.decoding.worker"]
+COMMAND = [sys.executable, "-P", "-m", "framesift.pipeline.decoding.process"]
 ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # Makes glibc keep freed frames for the next video, instead of having the kernel zero new pages each time.

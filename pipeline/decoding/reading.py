@@ -9,8 +9,8 @@ import numpy as np
 
 from framesift.pipeline.decoding.frames import Heartbeat, checked_frames, open_video
 from framesift.pipeline.decoding.pictures import Orientation, Resizer
+from framesift.pipeline.decoding.samplers import frames_around, sample_points
 from framesift.pipeline.decoding.scanning import Numbered, frames_from_start, scan_video, scanned_frames
-from framesift.pipeline.sampling import frames_around, sample_points
 from framesift.schemas.recipe import Framing, Sampler
 
 FRAME_BUDGET = 10**9  # 10 s of 1080p. A longer video's frames aren't kept; the picked ones are decoded again.

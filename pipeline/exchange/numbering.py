@@ -9,7 +9,7 @@ from framesift.models.qa.matching import with_store_ids
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.questions import Question, Questions
 from framesift.schemas.questions.table import as_rows
-from framesift.schemas.store import Store
+from framesift.schemas.store.reader import Store
 
 log = logging.getLogger("framesift")
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from string import ascii_lowercase
 
-from framesift.schemas.cells import Row, decode, read_bytes
 from framesift.schemas.errors import FramesiftError
+from framesift.schemas.io.storage import exists
+from framesift.schemas.io.tables import Row, decode, read_bytes
 from framesift.schemas.questions.question import (
     TASKS,
     Question,
@@ -18,7 +19,6 @@ from framesift.schemas.questions.question import (
     whole_number,
     words,
 )
-from framesift.schemas.storage import exists
 
 MSVD_MAPPING = "youtube_mapping.txt"
 FRAMEQA_TYPES = {"0": "object", "1": "number", "2": "color", "3": "location"}

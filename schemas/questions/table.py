@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from framesift.schemas.cells import PlacedRows, read_rows, record_rows
 from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas.io.storage import Location, absolute, read_if_present, redact, write_file
+from framesift.schemas.io.tables import PlacedRows, read_rows, record_rows
 from framesift.schemas.questions.formats import FORMATS, MSVD_MAPPING, recognise, split_in_name, to_question
 from framesift.schemas.questions.question import Question
-from framesift.schemas.storage import Location, absolute, read_if_present, redact, write_file
 
 
 class DataFrame(Protocol):

@@ -8,7 +8,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from benchmarks.qa_accuracy import with_splits, with_videos_shuffled
-from framesift.cli import demo
+from framesift.cli.demo import command as demo
 from framesift.cli.main import app
 from framesift.models import evaluate, train
 from framesift.pipeline import ask

@@ -5,9 +5,9 @@ import typer
 from typer.testing import CliRunner
 
 from framesift.cli.main import app
-from framesift.pipeline.runners import Runner
+from framesift.pipeline.beam.runners import Runner
 from framesift.schemas import UsageError
-from framesift.schemas.storage import Folder
+from framesift.schemas.io.storage import Folder
 
 
 def flags_of(command, names=()):

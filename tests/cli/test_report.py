@@ -23,11 +23,12 @@ from framesift.models import answer, evaluate, train
 from framesift.models.qa import reviewing
 from framesift.models.qa.answering import Answer
 from framesift.models.qa.model import Attention
-from framesift.pipeline import extract, import_features, revisiting
+from framesift.pipeline import extract, import_features
 from framesift.pipeline.decoding import pool
+from framesift.pipeline.report import originals as revisiting
 from framesift.schemas import FramesiftError, Record, UsageError, open_store
-from framesift.schemas.index import append, commit_name
 from framesift.schemas.questions import Question, write_questions
+from framesift.schemas.store.index import append, commit_name
 from tests import faults
 from tests.models.qa.made_up import SHAPES, SMALL, SMALL_TMCF, make_questions, make_store
 from tests.servers import serving_files

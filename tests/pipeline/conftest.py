@@ -3,7 +3,8 @@ import shutil
 import numpy as np
 import pytest
 
-from framesift.pipeline import extract, inference
+from framesift.pipeline import extract
+from framesift.pipeline.worker import lanes as inference
 from framesift.schemas import open_store
 from tests.videos import write_collection
 

@@ -15,9 +15,10 @@ import tenacity
 
 from framesift.pipeline import extract, sample_video
 from framesift.pipeline.decoding import pool
-from framesift.pipeline.listing import find_videos
-from framesift.schemas import FramesiftError, open_store, storage
-from framesift.schemas.scratch import scratch_folder
+from framesift.pipeline.inputs.collection import find_videos
+from framesift.schemas import FramesiftError, open_store
+from framesift.schemas.io import storage
+from framesift.schemas.io.scratch import scratch_folder
 from tests import faults
 from tests.pipeline.conftest import assert_same
 from tests.servers import serving
@@ -144,7 +145,7 @@ def test_a_server_that_gives_no_version_is_not_trusted_by_size(web, videos, stor
 
 
 def test_a_killed_process_leaves_its_downloads_only_until_the_next(tmp_path):
-    script = "import sys; from framesift.schemas.scratch import *\n"
+    script = "import sys; from framesift.schemas.io.scratch import *\n"
     script += "with scratch_folder(sys.argv[1]) as f: (f / 'a').touch(); input()"
     with subprocess.Popen([sys.executable, "-c", script, tmp_path], stdin=subprocess.PIPE) as other:
         while not list(tmp_path.glob("*/a")):

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from framesift.pipeline import extract
-from framesift.pipeline.listing import find_videos
+from framesift.pipeline.inputs.collection import find_videos
 from framesift.schemas import DamagedStoreError, FramesiftError, open_store, verify
-from framesift.schemas.records import from_parquet
-from framesift.schemas.storage import Folder, locate
-from framesift.schemas.writing import StoreWriter
+from framesift.schemas.io.storage import Folder, locate
+from framesift.schemas.store.records import from_parquet
+from framesift.schemas.store.writer import StoreWriter
 from tests.pipeline.conftest import assert_same
 from tests.servers import cloud_storage, serving_files
 from tests.stores import new_writer, random_streams, start_job, stored, write_store

@@ -14,12 +14,12 @@ import pytest
 import torch
 
 from framesift.models import resources
-from framesift.models.features.catalogue import register_backbone
+from framesift.models.backbones.registry import register_backbone
 from framesift.pipeline import extract
-from framesift.pipeline.jobs import Request, start_job
-from framesift.pipeline.runners import Runner
+from framesift.pipeline.beam.runners import Runner
+from framesift.pipeline.plan.jobs import Request, start_job
 from framesift.schemas import FramesiftError, UsageError, open_store, verify
-from framesift.schemas.storage import Folder
+from framesift.schemas.io.storage import Folder
 from tests.pipeline.conftest import assert_same
 from tests.servers import cloud_storage
 
@@ -236,9 +236,9 @@ def test_worker_processes_on_the_built_wheel_equal_a_local_run(s3, videos, expec
 import os, sys
 
 def note(event, arguments):
-    if event == "subprocess.Popen" and "framesift.pipeline.decoding.worker" in arguments[1]:
+    if event == "subprocess.Popen" and "framesift.pipeline.decoding.process" in arguments[1]:
         with open({str(tmp_path / "workers")!r}, "a") as file:
-            print(os.getpid(), sys.modules["framesift.pipeline.extractor"].__file__, file=file)
+            print(os.getpid(), sys.modules["framesift.pipeline.worker.extractor"].__file__, file=file)
 
 sys.addaudithook(note)
 """)

@@ -10,8 +10,9 @@ import torch
 import torchvision
 
 from framesift.cli.main import app
-from framesift.models.features import catalogue, network
-from framesift.models.features.weights import random_state
+from framesift.models.backbones import registry as catalogue
+from framesift.models.backbones.weights import random_state
+from framesift.models.runtime import network
 from framesift.pipeline.decoding.reading import Need, read_video
 from framesift.schemas import open_store
 from tests import references

@@ -10,11 +10,14 @@ import numpy as np
 import pytest
 import torch
 
-from framesift.models.features.recipes import resolve_recipe
-from framesift.models.features.weights import load_body
-from framesift.pipeline import extract, extract_video, extractor, sample_video, sources, tasks
+from framesift.models.backbones.weights import load_body
+from framesift.models.recipes.resolver import resolve_recipe
+from framesift.pipeline import extract, extract_video, sample_video
 from framesift.pipeline.decoding import pool
-from framesift.schemas import FramesiftError, open_store, storage, verify
+from framesift.pipeline.inputs import sources
+from framesift.pipeline.worker import commits as tasks, extractor
+from framesift.schemas import FramesiftError, open_store, verify
+from framesift.schemas.io import storage
 from tests import faults
 from tests.pipeline.conftest import assert_same
 from tests.videos import footage, write_collection, write_video

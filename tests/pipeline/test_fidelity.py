@@ -6,9 +6,9 @@ import sys
 import pytest
 import torch
 
-from framesift.models.features.network import tuned_network
-from framesift.models.features.recipes import resolve_recipe
-from framesift.models.features.weights import load_body
+from framesift.models.backbones.weights import load_body
+from framesift.models.recipes.resolver import resolve_recipe
+from framesift.models.runtime.network import tuned_network
 from framesift.pipeline.decoding.reading import Need, read_video
 from framesift.schemas import FramesiftError, open_store
 from tests import references

@@ -18,12 +18,15 @@ import tenacity
 import zarr
 from fsspec.implementations.local import LocalFileSystem
 
-from framesift.pipeline import extract, extractor, import_features, runners
-from framesift.pipeline.planning import read_tasks
-from framesift.pipeline.tasks import TaskRunner
-from framesift.schemas import FramesiftError, open_store, storage, verify
-from framesift.schemas.header import read_header
-from framesift.schemas.writing import StoreWriter
+from framesift.pipeline import extract, import_features
+from framesift.pipeline.beam import runners
+from framesift.pipeline.plan.work import read_tasks
+from framesift.pipeline.worker import extractor
+from framesift.pipeline.worker.commits import TaskRunner
+from framesift.schemas import FramesiftError, open_store, verify
+from framesift.schemas.io import storage
+from framesift.schemas.store.header import read_header
+from framesift.schemas.store.writer import StoreWriter
 from tests.pipeline.conftest import assert_same
 from tests.schemas.test_store import flip
 from tests.stores import random_streams, write_store

@@ -4,7 +4,7 @@ from itertools import accumulate
 import numpy as np
 from hypothesis import given, strategies as st
 
-from framesift.pipeline.sampling import frames_around, sample_points
+from framesift.pipeline.decoding.samplers import frames_around, sample_points
 from framesift.schemas import Sampler
 
 curves = st.lists(st.sampled_from([0, 0, 0.5, 1, 3.7, 90]), max_size=120).map(np.array)

@@ -2,7 +2,7 @@ import av
 import numpy as np
 import pytest
 
-from framesift.pipeline.scenes import COLOURS, SQUARE, random_scenes, write_video
+from framesift.cli.demo.scenes import COLOURS, SQUARE, random_scenes, write_video
 
 
 @pytest.mark.parametrize("scene", random_scenes(12), ids=lambda scene: str(scene.seed))

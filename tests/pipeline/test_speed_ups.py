@@ -10,15 +10,16 @@ import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 
-from framesift.models.devices import resolve_devices
-from framesift.models.features import network, resnext3d
-from framesift.models.features.catalogue import register_backbone
-from framesift.models.features.fusing import fuse
-from framesift.models.features.recipes import resolve_recipe
-from framesift.models.features.rewrites import FusedConv
-from framesift.models.features.weights import load_body, random_state
+from framesift.models.backbones import resnext3d
+from framesift.models.backbones.registry import register_backbone
+from framesift.models.backbones.weights import load_body, random_state
+from framesift.models.hardware import resolve_devices
+from framesift.models.recipes.resolver import resolve_recipe
+from framesift.models.runtime import network
+from framesift.models.runtime.fusing import fuse
+from framesift.models.runtime.rewrites import FusedConv
 from framesift.pipeline import extract
-from framesift.pipeline.inference import Inference
+from framesift.pipeline.worker.lanes import Inference
 from framesift.schemas import FramesiftError, open_store
 from tests.hardware import GPU, PretendGpu, pretend_bfloat16
 from tests.references import cosine, relative_error

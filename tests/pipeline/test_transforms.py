@@ -4,10 +4,10 @@ import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
 from framesift.pipeline import ExtractFeatures, ExtractToStore, extract
-from framesift.pipeline.beam_options import split_beam_arguments
-from framesift.pipeline.runners import Runner
+from framesift.pipeline.beam.options import split_beam_arguments
+from framesift.pipeline.beam.runners import Runner
 from framesift.schemas import UsageError, open_store
-from framesift.schemas.storage import Folder
+from framesift.schemas.io.storage import Folder
 from tests.pipeline.conftest import assert_same
 
 

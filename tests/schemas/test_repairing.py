@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import zarr
 
-from framesift.schemas import DamagedStoreError, open_store, shard_reader, verify, verifying
+from framesift.schemas import DamagedStoreError, open_store, verify
+from framesift.schemas.store import shards as shard_reader, verification as verifying
 from tests.schemas.test_store import VIDEOS, flip
 from tests.stores import new_writer, random_streams, start_job, stored, write_store
 
@@ -107,7 +108,7 @@ def test_rows_of_a_writer_that_never_committed_are_not_damage(path, monkeypatch)
     writer = new_writer(path)
     job, (task,) = start_job(writer, ["new"])
     with monkeypatch.context() as patch, pytest.raises(NameError):
-        patch.delattr("framesift.schemas.writing.append")
+        patch.delattr("framesift.schemas.store.writer.append")
         writer.commit(job, task, [stored("new", random_streams(0))])
     writer.publish()
     assert_whole(path)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import zarr
 
-from framesift.schemas import open_store, shard_reader
-from framesift.schemas.arrays import layouts
+from framesift.schemas import open_store
+from framesift.schemas.store import shards as shard_reader
+from framesift.schemas.store.arrays import layouts
 from tests.stores import random_streams, write_store
 
 

@@ -12,9 +12,10 @@ import pytest
 import zarr
 from hypothesis import given, settings, strategies as st
 
-from framesift.schemas import open_store, storage, verify
-from framesift.schemas.storage import Folder, redact
-from framesift.schemas.threads import in_parallel
+from framesift.schemas import open_store, verify
+from framesift.schemas.io import storage
+from framesift.schemas.io.storage import Folder, redact
+from framesift.schemas.io.threads import in_parallel
 from tests.stores import new_writer, random_streams, recipe_for, rejected, start_job, stored
 
 SHAPES = {"motion": (2,)}

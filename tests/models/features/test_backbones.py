@@ -12,10 +12,10 @@ import torchvision
 from PIL import Image
 from torchvision.transforms.functional import normalize
 
-from framesift.models.features.catalogue import BUILT_IN, find_backbone, register_backbone
-from framesift.models.features.network import tuned_network
-from framesift.models.features.recipes import resolve_recipe
-from framesift.models.features.weights import load_body
+from framesift.models.backbones.registry import BUILT_IN, find_backbone, register_backbone
+from framesift.models.backbones.weights import load_body
+from framesift.models.recipes.resolver import resolve_recipe
+from framesift.models.runtime.network import tuned_network
 from framesift.pipeline import extract
 from framesift.pipeline.decoding.reading import Need, read_video
 from framesift.schemas import FramesiftError, UsageError, open_store

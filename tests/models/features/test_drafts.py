@@ -1,6 +1,6 @@
 import pytest
 
-from framesift.models.features.drafts import read_draft
+from framesift.models.recipes.drafts import read_draft
 from framesift.schemas import FramesiftError
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from framesift.models.devices import has_fast_bfloat16, resolve_devices
-from framesift.models.features import network
-from framesift.models.features.fidelity import probe
-from framesift.models.features.network import tuned_network
-from framesift.models.features.recipes import resolve_recipe
-from framesift.models.features.weights import load_body
+from framesift.models.backbones.weights import load_body
+from framesift.models.hardware import has_fast_bfloat16, resolve_devices
+from framesift.models.recipes.resolver import resolve_recipe
+from framesift.models.runtime import network
+from framesift.models.runtime.fidelity import probe
+from framesift.models.runtime.network import tuned_network
 from framesift.schemas import FramesiftError, UsageError
 from tests import references
 from tests.references import cosine, relative_error

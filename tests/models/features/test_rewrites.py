@@ -5,12 +5,12 @@ import torch
 import torchvision
 from torch import nn
 
-from framesift.models.features import resnext3d
-from framesift.models.features.fusing import fuse, fused_for
-from framesift.models.features.resnet import build_body
-from framesift.models.features.rewrites import FusedConv, channels_last, merge_groups
-from framesift.models.features.stems import FlatStem, SpectralStem
-from framesift.models.features.winograd import WinogradConv
+from framesift.models.backbones import resnext3d
+from framesift.models.backbones.resnet import build_body
+from framesift.models.runtime.fusing import fuse, fused_for
+from framesift.models.runtime.rewrites import FusedConv, channels_last, merge_groups
+from framesift.models.runtime.stems import FlatStem, SpectralStem
+from framesift.models.runtime.winograd import WinogradConv
 from tests.references import relative_error
 
 torch.manual_seed(0)

@@ -9,11 +9,12 @@ import tenacity
 import torch
 
 from framesift.models import downloads
+from framesift.models.backbones import registry as catalogue, resnext3d
+from framesift.models.backbones.weights import fetch_weights, load_body, random_state
 from framesift.models.downloads import download
-from framesift.models.features import catalogue, resnext3d
-from framesift.models.features.recipes import resolve_recipe
-from framesift.models.features.weights import fetch_weights, load_body, random_state
-from framesift.schemas import FramesiftError, UsageError, storage
+from framesift.models.recipes.resolver import resolve_recipe
+from framesift.schemas import FramesiftError, UsageError
+from framesift.schemas.io import storage
 from tests.hosts import resnext_shapes, save_as_in_2017, serving_hub, serving_releases
 from tests.servers import QuietFiles, serving, serving_files
 

@@ -3,9 +3,9 @@
 import pytest
 
 from benchmarks.qa_accuracy import with_splits, with_videos_shuffled
+from framesift.cli.demo.scenes import write_collection
 from framesift.models import evaluate, train
 from framesift.pipeline import ask, extract
-from framesift.pipeline.scenes import write_collection
 from framesift.schemas import FramesiftError
 
 RECIPE = """

@@ -5,7 +5,7 @@ from hypothesis import given, settings, strategies as st
 
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.questions import Question
-from framesift.schemas.questions.selection import assign_splits, hold_out, select_task
+from framesift.schemas.questions.splits import assign_splits, hold_out, select_task
 
 TGIF = [
     Question("g", "What?", "a", ("a", "b"), "choice", type="action"),

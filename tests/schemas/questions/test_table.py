@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from framesift.schemas import FramesiftError, UsageError, cells
+from framesift.schemas import FramesiftError, UsageError
+from framesift.schemas.io import tables as cells
 from framesift.schemas.questions import Question, import_questions, read_questions
 from framesift.schemas.questions.question import words
 from framesift.schemas.questions.table import as_rows

@@ -1,0 +1,48 @@
+"""A store as a torch Dataset, for training loops of the user's own."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+
+from framesift.schemas import Store, UsageError
+from framesift.schemas.io.storage import Location
+from framesift.schemas.store.reader import as_store
+
+
+class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
+    """Each item is a dict of the video's `id` and one tensor for each stream. Works in forked and spawned workers.
+
+    `videos` fixes the order and may repeat, so it can be the video column of a question table.
+    """
+
+    def __init__(
+        self,
+        store: Store | Location,
+        videos: Iterable[str] | None = None,
+        streams: Iterable[str] | None = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self.store = as_store(store)
+        videos, streams = ([names] if isinstance(names, str) else names for names in (videos, streams))
+        self.ids = list(self.store if videos is None else map(self.store.resolve, videos))
+        self.streams = list(self.store.recipe.streams if streams is None else streams)
+        self.dtype = dtype
+        if unknown := set(self.streams) - {*self.store.recipe.streams, "frame_index", "timestamp"}:
+            raise UsageError(f"The store has no stream {min(unknown)!r}, only {', '.join(self.store.recipe.streams)}.")
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """A DataLoader asks for a whole batch here, so that its videos are read side by side."""
+        ids = [self.ids[index] for index in indices]
+        tensors = {name: self._read(ids, name) for name in self.streams}
+        return [{"id": video} | {name: rows[i] for name, rows in tensors.items()} for i, video in enumerate(ids)]
+
+    def _read(self, ids: list[str], name: str) -> torch.Tensor:
+        values = torch.from_numpy(self.store.read(ids, name))
+        return values.to(self.dtype) if name in self.store.recipe.streams else values

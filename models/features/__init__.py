@@ -1,1 +1,0 @@
-"""The networks that turn pictures into features: what they are, their weights, and how they run fast."""

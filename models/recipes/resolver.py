@@ -1,0 +1,137 @@
+"""From a recipe's name or file, and the user's changes, to a full recipe."""
+
+from typing import Any, TypedDict
+
+import msgspec
+
+from framesift.models.backbones.registry import find_backbone, look_up
+from framesift.models.backbones.spec import Backbone
+from framesift.models.backbones.weights import fetch_weights
+from framesift.models.recipes.drafts import RecipeDraft, StreamDraft, as_draft, is_recipe_file, read_draft
+from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas.io.storage import Location, absolute, redact
+from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe, Stream
+
+DEFAULT_RECIPE = "mstr"
+DEFAULT_GRID = 4
+RECIPES: dict[str, dict[str, Any]] = {
+    "mstr": {"streams": {"appearance": {"network": "resnet101"}, "motion": {"network": "resnext101"}}},
+    "quick": {"streams": {"appearance": {"network": "resnet50"}, "motion": {"network": "resnet50-differences"}}},
+    "tmcf": {
+        "sampler": {"kind": "uniform", "samples": 20},
+        "streams": {"appearance": {"network": "vgg16"}, "motion": {"network": "c3d"}},
+    },
+    "hcrn": {
+        "sampler": {"kind": "hcrn"},
+        "streams": {"appearance": {"network": "resnet101-hcrn"}, "motion": {"network": "resnext101-hcrn"}},
+    },
+}
+RESERVED_NAMES = set("frame_index timestamp video_id valid log claims id streams arrays video sample".split())
+
+
+class RecipeChanges(TypedDict, total=False):
+    """The recipe flags. None leaves a setting as it is."""
+
+    samples: int | None
+    sampler: str | None
+    grid: int | None
+    appearance: str | None
+    motion: str | None
+    appearance_weights: Location | None
+    motion_weights: Location | None
+
+
+def resolve_recipe(
+    base: Recipe | Location | None, changes: RecipeChanges, known: Recipe | None = None, offline: bool = False
+) -> Recipe:
+    """`known` is a store's recipe: the default base, and a way to know checksums without fetching weights.
+
+    `offline` is for a dry run: it fetches no weights, and so leaves their checksums open.
+    """
+    if unknown := changes.keys() - RecipeChanges.__annotations__.keys():
+        raise TypeError(f"Unknown recipe setting {', '.join(sorted(unknown))}")
+    settings = msgspec.to_builtins(_draft(base or known or DEFAULT_RECIPE))
+    _apply({key: value for key, value in changes.items() if value is not None}, settings)
+    try:
+        draft = as_draft(settings)
+    except ValueError as error:
+        raise UsageError(f"Bad recipe setting: {error}") from error
+    if not draft.streams:
+        raise UsageError("A recipe needs at least one network, but all are none.")
+    if taken := RESERVED_NAMES & draft.streams.keys():
+        raise UsageError(f"A stream can't be called {taken.pop()}, because the store uses that name.")
+    if changes.get("grid") and not any(find_backbone(stream.network).has_grid for stream in draft.streams.values()):
+        raise UsageError("--grid has no effect, because none of the recipe's networks keeps a grid.")
+    known_streams = (known.streams if known else {}) | (base.streams if isinstance(base, Recipe) else {})
+    streams = {
+        name: _complete(name, stream, known_streams.get(name), offline)
+        for name, stream in sorted(draft.streams.items())
+    }
+    return Recipe(draft.sampler, streams)
+
+
+def _draft(base: Recipe | Location) -> RecipeDraft:
+    if isinstance(base, Recipe):
+        for stream in base.streams.values():
+            find_backbone(stream.network)  # says so when the features were imported
+        return msgspec.convert(base, RecipeDraft, from_attributes=True)
+    if str(base) in RECIPES:
+        return msgspec.convert(RECIPES[str(base)], RecipeDraft)
+    if not is_recipe_file(base):
+        raise UsageError(
+            f"Unknown recipe {redact(str(base))!r}. Use {', '.join(RECIPES)}, "
+            "or the path of a .toml, .yaml or .json file."
+        )
+    return read_draft(base)
+
+
+def _apply(changes: dict[str, Any], settings: dict[str, Any]) -> None:
+    sampler, streams = settings["sampler"], settings["streams"]
+    sampler["kind"] = changes.get("sampler", sampler["kind"])
+    sampler["samples"] = changes.get("samples", sampler["samples"])
+    for name in ("appearance", "motion"):
+        network, old = changes.get(name), streams.get(name, {})
+        if network == "none":
+            streams.pop(name, None)
+        elif network and look_up(network)[0] != old.get("network"):
+            streams[name] = {"network": network, "grid": old.get("grid")}
+        if weights := changes.get(f"{name}_weights"):
+            if name not in streams:
+                raise UsageError(f"--{name}-weights was given, but the recipe has no {name} network.")
+            streams[name] |= {"weights": str(weights), "checksum": None}
+    for stream in streams.values():
+        stream["grid"] = changes.get("grid", stream.get("grid"))
+
+
+def _complete(name: str, draft: StreamDraft, known: Stream | None, offline: bool) -> Stream:
+    network, backbone = look_up(draft.network)
+    if draft.offsets not in (None, backbone.offsets) or draft.framing not in (None, backbone.framing):
+        raise UsageError(f"{network} decides its own offsets and framing. Leave them out of the recipe.")
+    if draft.size not in (None, backbone.size) and not backbone.is_resizable:
+        raise UsageError(f"{network} takes only pictures of {backbone.size}×{backbone.size}. Leave out its size.")
+    weights = draft.weights or backbone.checkpoint.url
+    if not weights:
+        raise UsageError(f"{network} has no published weights. Give some with --{name}-weights.")
+    weights = weights if weights == RANDOM_WEIGHTS else absolute(weights)
+    if known and (known.weights, known.checksum) == (weights, draft.checksum):
+        checksum = known.checksum  # loading checks it, if there is anything to load them for
+    else:
+        checksum = "unchecked" if offline else _checksum(name, weights, backbone, known, draft.checksum)
+        if draft.checksum not in (None, checksum) and not offline:
+            raise FramesiftError(f"The recipe's {name} checksum is not that of {redact(weights)}. Remove the checksum.")
+    grid = (draft.grid or DEFAULT_GRID) if backbone.has_grid else None
+    cells, cell_dims = ((grid, grid), ("y", "x")) if grid else ((), ())
+    shape, dims, size = cells + backbone.shape, cell_dims + backbone.dims, draft.size or backbone.size
+    return Stream(network, redact(weights), checksum, backbone.offsets, size, shape, dims, grid, backbone.framing)
+
+
+def _checksum(name: str, weights: str, backbone: Backbone, known: Stream | None, claimed: str | None) -> str:
+    if weights == RANDOM_WEIGHTS:
+        return RANDOM_WEIGHTS
+    published = backbone.checkpoint.sha256 if weights == backbone.checkpoint.url else None
+    if published and len(published) == 64:
+        return published
+    # An address stands for the weights that it first gave. A local file may have been overwritten, so it is read.
+    if known and known.weights == weights and "://" in weights:
+        return known.checksum
+    return fetch_weights(name, weights, published or (claimed if "://" in weights else None))[1]

@@ -1,0 +1,107 @@
+"""A video file in any file system: what a listing says of it, and its bytes."""
+
+import errno
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+from framesift.schemas.io.scratch import scratch_folder
+from framesift.schemas.io.storage import details_of, fetch, redact, retried
+from framesift.schemas.io.threads import in_parallel
+
+DIGEST = "digest:"  # a version that is equal only for equal content
+
+
+class SourceFile(NamedTuple):
+    url: str  # may hold credentials, so it is never stored or shown
+    size: int
+    version: str  # empty when nothing but its bytes tells whether it has changed
+
+
+class Content(NamedTuple):
+    """A record's fields of these names. They must come from one read, or a version could vouch for other bytes."""
+
+    size: int
+    version: str
+    content_hash: str
+
+
+def storable(text: str) -> str:
+    """Without credentials, and with a name's non-UTF-8 bytes spelled out."""
+    return redact(text if text.isascii() else os.fsencode(text).decode(errors="backslashreplace"))
+
+
+def from_storable(text: str) -> str:
+    return re.sub(r"\\x([89a-f][0-9a-f])", lambda match: os.fsdecode(bytes.fromhex(match[1])), text)
+
+
+def from_stat(path: str, status: os.stat_result) -> SourceFile:
+    # Anyone can set a file's modification time back, as `cp -p` does. Its change time and inode give that away.
+    return SourceFile(path, status.st_size, f"stat:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}")
+
+
+def from_details(url: str, details: dict[str, Any]) -> SourceFile:
+    # A web server's ETag is often just a time and a size.
+    digest = None if url.startswith("http") else details.get("md5Hash") or details.get("ETag")
+    keys = ("ETag", "etag", "mtime", "LastModified", "last_modified", "Last-Modified", "created")
+    changed = next((f"tag:{details[key]}" for key in keys if details.get(key)), "")
+    return SourceFile(url, details.get("size") or 0, DIGEST + digest.strip('"') if digest else changed)
+
+
+@retried
+def describe(url: str) -> SourceFile | None:
+    """None when there is no such file. Storage that can't say raises."""
+    try:
+        if "://" not in url:
+            return from_stat(url, status) if stat.S_ISREG((status := os.stat(url)).st_mode) else None
+        return from_details(url, details) if (details := details_of(url))["type"] == "file" else None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def describe_all(urls: Sequence[str]) -> list[SourceFile | None]:
+    return in_parallel(describe, urls) if any("://" in url for url in urls) else list(map(describe, urls))
+
+
+@contextmanager
+def fetched(url: str) -> Iterator[tuple[str, Content]]:
+    """A local path with the file's bytes, and what they are. Any failure here is the storage's, not the video's."""
+    if "://" in url:
+        with scratch_folder() as scratch:
+            copy = str(scratch / f"video{PurePosixPath(redact(url)).suffix[:16]}")
+            file = from_details(url, fetch(url, copy))
+            if from_details(url, details_of(url)) != file:
+                if file.version.startswith(DIGEST):
+                    raise _changed()
+                file = file._replace(version="")  # behind a load balancer, each answer may have another tag
+            yield copy, Content(file.size, file.version, _sha256(copy))
+        return
+    file = from_stat(url, os.stat(url))
+    try:
+        yield url, Content(file.size, file.version, _sha256(url))
+    finally:
+        if from_stat(url, os.stat(url)) != file:
+            raise _changed()
+
+
+@retried
+def content_of(url: str) -> Content:
+    with fetched(url) as (_, content):
+        return content
+
+
+def _changed() -> OSError:
+    return OSError(errno.EAGAIN, "the file changed while it was being read")
+
+
+def _sha256(path: str) -> str:
+    with open(path, "rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if file.tell() < os.fstat(file.fileno()).st_size:
+            raise OSError(errno.EIO, "only part of it could be read")
+    return digest

@@ -1,0 +1,46 @@
+"""`sample_video`: where one video's sample points fall, with no networks."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from framesift.pipeline.decoding.pool import DecoderPool
+from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Points, Reading
+from framesift.pipeline.decoding.samplers import smooth
+from framesift.pipeline.inputs.sources import fetched, storable
+from framesift.schemas.errors import BadVideoError, FramesiftError
+from framesift.schemas.io.storage import Location, absolute
+from framesift.schemas.recipe import Sampler
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    frames: int
+    frame_index: np.ndarray
+    timestamp: np.ndarray
+    differences: np.ndarray  # between frames j and j + 1, in levels of luma
+    saliency: np.ndarray  # the same, smoothed
+    pictures: list[np.ndarray]  # the picked frames, upright RGB
+
+
+def sample_video(video: Location, sampler: Sampler | None = None, *, pictures: bool = True) -> Sampling:
+    """Raises `BadVideoError` for a file that `extract` would reject."""
+    sampler, url = sampler or Sampler(), absolute(video)
+    try:
+        with fetched(url) as (path, _):
+            reading, picked = read_picked(path, sampler, pictures)
+    except BadVideoError as error:
+        raise BadVideoError(f"Can't use {storable(url)}: {error}.") from None
+    except FileNotFoundError:
+        raise FramesiftError(f"{storable(url)} does not exist.") from None
+    points, differences = reading.points, reading.differences
+    saliency = smooth(differences, sampler.window)
+    return Sampling(points.frames, points.frame_index, points.timestamp, differences, saliency, picked)
+
+
+def read_picked(path: str, where: Sampler | Points, pictures: bool = True) -> tuple[Reading, list[np.ndarray]]:
+    """A local file's sample points and the frames at them, decoded in a process of their own."""
+    with closing(DecoderPool(1, FRAME_BUDGET)) as decoder:
+        reading, _ = decoder.read(path, where, {"picked": Need((0,), None)} if pictures else {})
+    return reading, list(reading.pixels["picked"][:, 0].transpose(0, 2, 3, 1).copy()) if pictures else []

@@ -1,0 +1,1 @@
+"""One web page about a store and a run."""

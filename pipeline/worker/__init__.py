@@ -1,0 +1,1 @@
+"""One process at work: decoders, inference lanes and commits."""

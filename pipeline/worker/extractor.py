@@ -1,0 +1,175 @@
+"""One video from file to features: fetch, decode, infer. Many threads do this at once, so the stages overlap."""
+
+import os
+import threading
+import time
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from framesift.models.hardware import resolve_devices
+from framesift.models.resources import usable_cores, usable_memory
+from framesift.models.runtime.network import fastest_precision
+from framesift.pipeline.decoding.pool import DecoderPool
+from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Reading
+from framesift.pipeline.inputs.sources import fetched, storable
+from framesift.pipeline.worker.lanes import Inference, coarsest
+from framesift.pipeline.worker.reuse import EarlierStore, Reused
+from framesift.schemas.errors import BadVideoError, DecoderError, FramesiftError, WrongPlaceError
+from framesift.schemas.features import VideoFeatures
+from framesift.schemas.io.storage import Location, absolute, explain, is_passing, retried
+from framesift.schemas.recipe import Recipe
+from framesift.schemas.store.header import Precision
+from framesift.schemas.store.reader import open_store
+from framesift.schemas.store.records import Record
+from framesift.schemas.store.writer import Outcome
+
+DECODER_BYTES = 300 * 2**20  # the least that is worth starting one for
+MAX_FAILURES_IN_A_ROW = 50
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that a worker needs to build its extractor."""
+
+    recipe: Recipe
+    device: str = "auto"
+    precision: Precision | None = None  # None: the fastest that keeps the numbers
+    earlier_store: str | None = None  # whose sample points and streams are reused where they still hold
+    reuse_only_float32: bool = False
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # tells one job's extractor from another's
+
+
+class Extractor:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.recipe = settings, settings.recipe
+        self.needs = {name: Need(s.offsets, s.size, s.framing) for name, s in self.recipe.streams.items()}
+        self.earlier = None
+        if settings.earlier_store:
+            self.earlier = EarlierStore(open_store(settings.earlier_store), self.recipe, settings.reuse_only_float32)
+        self.on_outcome: Callable[[Record], None] = lambda record: None
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.reported: Counter[str] = Counter()
+        self.failures_in_a_row = 0
+        self.counting = threading.Lock()
+
+        devices, cores, memory = resolve_devices(settings.device), usable_cores(), usable_memory() // 2
+        decoders = max(min(cores, memory // DECODER_BYTES), 1)
+        self.decoders = DecoderPool(decoders, min(FRAME_BUDGET, memory // decoders - DECODER_BYTES // 2))
+        precision = settings.precision or fastest_precision(devices[0])
+        self.inference = Inference(self.recipe.streams, devices, precision, decoders)
+        # Each thread holds one video's pixels, so their number bounds memory.
+        pixels = self.recipe.sampler.samples * sum(3 * len(s.offsets) * s.size**2 for s in self.recipe.streams.values())
+        useful = 2 * decoders + 8 * sum(device.type == "cuda" for device in devices)
+        self.concurrency = max(min(useful, memory // (4 * pixels)), 1)
+        self.threads = ThreadPoolExecutor(self.concurrency, "framesift")
+
+    def load_networks(self) -> Precision:
+        """Loads those that every video will need, and returns the precision that they run in."""
+        names = [name for name in self.recipe.streams if not (self.earlier and name in self.earlier.streams)]
+        precisions = [self.inference.load(name, self.inference.precision) for name in names]
+        return coarsest(precisions or [self.inference.precision])
+
+    def submit(self, video: Record, url: str) -> Future[Outcome]:
+        return self.threads.submit(self.extract, video, url)
+
+    def extract(self, video: Record, url: str) -> Outcome:
+        """The video comes back stored, rejected, or still pending when the fault was not its own."""
+        try:
+            video, reading, reused = self._read(video, url)
+        except Exception as error:
+            if isinstance(error, FramesiftError) and not isinstance(error, DecoderError):
+                raise
+            outcome = Outcome(replace(video, reason=self._failure(error)))
+        else:
+            self.failures_in_a_row = 0
+            outcome = self._infer(video, reading, reused) if reading else Outcome(video)
+        self.on_outcome(outcome.record)
+        return outcome
+
+    def spent(self, stage: str, seconds: float) -> None:
+        with self.counting:
+            self.seconds[stage] += seconds
+
+    def unreported_milliseconds(self) -> Counter[str]:
+        """The time spent in each stage since the last call."""
+        with self.counting:
+            totals = Counter({stage: round(1000 * seconds) for stage, seconds in self.seconds.items()})
+            news, self.reported = totals - self.reported, totals
+        return news
+
+    def close(self) -> None:
+        self.threads.shutdown(wait=False, cancel_futures=True)
+        self.decoders.close()
+        self.inference.close()
+
+    @retried
+    def _read(self, video: Record, url: str) -> tuple[Record, Reading | None, Reused]:
+        start = time.perf_counter()
+        with fetched(url) as (path, content):
+            video = replace(video, **content._asdict())
+            reused = self.earlier.reuse(video) if self.earlier else Reused()
+            self.spent("fetching", time.perf_counter() - start)
+            needs = {name: need for name, need in self.needs.items() if name not in reused.streams}
+            if reused.points and not needs:
+                return video, Reading(reused.points, {}), reused
+            try:
+                reading, seconds = self.decoders.read(path, reused.points or self.recipe.sampler, needs)
+            except BadVideoError as error:
+                return replace(video, status="rejected", reason=str(error)), None, reused
+            self.spent("decoding", seconds)
+            return video, reading, reused
+
+    def _infer(self, video: Record, reading: Reading, reused: Reused) -> Outcome:
+        inferred, points = self.inference.run(reading.pixels), reading.points
+        self.spent("networks", inferred.seconds)
+        precision = coarsest([inferred.precision, reused.precision])
+        record = replace(video, status="stored", frames=points.frames, duration=points.duration, precision=precision)
+        streams = inferred.streams | reused.streams
+        return Outcome(record, VideoFeatures(video.id, streams, points.frame_index, points.timestamp))
+
+    def _failure(self, error: Exception) -> str:
+        if isinstance(error, FileNotFoundError):
+            return "the file is not there"
+        reason = storable(explain(error))
+        self.failures_in_a_row += is_passing(error) or isinstance(error, DecoderError)
+        if self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
+            raise FramesiftError(f"Stopped, because {MAX_FAILURES_IN_A_ROW} videos in a row failed: {reason}") from None
+        return reason
+
+
+_shared: dict[str, Extractor] = {}
+_users: Counter[str] = Counter()
+_sharing = threading.Lock()
+
+
+@contextmanager
+def shared_extractor(settings: Settings) -> Iterator[Extractor]:
+    """One extractor for all of a job's threads in this process. The last to leave closes it."""
+    with _sharing:
+        if settings.token not in _shared:
+            _shared[settings.token] = Extractor(settings)
+        _users[settings.token] += 1
+    try:
+        yield _shared[settings.token]
+    finally:
+        with _sharing:
+            _users[settings.token] -= 1
+            if not _users[settings.token]:
+                _shared.pop(settings.token).close()
+
+
+def extract_video(video: Location, recipe: Recipe, device: str = "auto") -> VideoFeatures:
+    """One video's features, with no store. In float32, since tuning costs more than one video saves."""
+    url = absolute(video)
+    with shared_extractor(Settings(recipe, device, "float32")) as extractor:
+        outcome = extractor.extract(Record(storable(os.fspath(video)), "pending", storable(url), 0, ""), url)
+    if outcome.features is None:
+        error = BadVideoError if outcome.record.status == "rejected" else WrongPlaceError
+        raise error(f"Can't use {outcome.record.source}: {outcome.record.reason}.")
+    return outcome.features

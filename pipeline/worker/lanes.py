@@ -1,0 +1,207 @@
+"""Runs samples from many videos through the networks, in batches, on every core or GPU."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from framesift.models.backbones.weights import load_body
+from framesift.models.hardware import first_line, is_out_of_memory
+from framesift.models.runtime.fidelity import is_faithful
+from framesift.models.runtime.network import Network, Tuner, Tuning, explained, plain_network, tuned_network
+from framesift.schemas.errors import FramesiftError
+from framesift.schemas.features import largest_magnitude
+from framesift.schemas.recipe import Stream
+from framesift.schemas.store.header import PRECISIONS, Precision
+
+log = logging.getLogger("framesift")
+
+AUDITED = (1, 8, 64, 512, 4096)  # the videos, in order of finishing, whose rounded features are checked
+
+Key = tuple[str, Precision]  # a stream, and the precision asked of it
+
+
+class Sample(NamedTuple):
+    key: Key
+    pixels: np.ndarray
+    answer: Future[tuple[np.ndarray, Precision, float]]
+
+
+class Inferred(NamedTuple):
+    streams: dict[str, np.ndarray]
+    precision: Precision
+    seconds: float
+
+
+def coarsest(precisions: Iterable[Precision]) -> Precision:
+    return max(precisions, key=PRECISIONS.index, default="float32")
+
+
+class Inference:
+    """A lane is a thread with a GPU, or with one core: one-thread lanes beat one lane with many threads."""
+
+    def __init__(
+        self, streams: Mapping[str, Stream], devices: Sequence[torch.device], precision: Precision, cores: int
+    ) -> None:
+        self.streams, self.devices, self.precision = streams, devices, precision
+        self.networks: dict[Key, dict[torch.device, Network]] = {}
+        self.bodies: dict[str, torch.nn.Module] = {}  # the plain networks, kept only to audit rounded ones
+        self.loading, self.auditing = threading.Lock(), threading.Lock()
+        self.rounded_videos = 0
+        # Nothing else may run on a GPU while a graph is recorded there. Cores need no turns.
+        self.turns: dict[torch.device, AbstractContextManager[Any]] = {
+            device: threading.Lock() if device.type == "cuda" else nullcontext() for device in devices
+        }
+        self.waiting: deque[Sample] = deque()
+        self.changed = threading.Condition()
+        self.is_closed = False
+        self.users_threads = torch.get_num_threads()
+        lanes = devices if devices[0].type == "cuda" else [devices[0]] * cores
+        self.lanes = [threading.Thread(target=self._lane, args=[device], daemon=True) for device in lanes]
+        for lane in self.lanes:
+            lane.start()
+
+    def load(self, name: str, precision: Precision) -> Precision:
+        """Loads a stream's network once, and returns the precision that it really runs in."""
+        key = (name, precision)
+        if key not in self.networks:
+            with self.loading:
+                if key not in self.networks:
+                    self.networks[key] = self._tuned(name, precision)
+        return coarsest(network.precision for network in self.networks[key].values())
+
+    def run(self, pixels: Mapping[str, np.ndarray]) -> Inferred:
+        """One video's features. Blocks, so call it from many threads."""
+        inferred = self._run(pixels, self.precision)
+        if inferred.precision != "float32" and (_non_finite(inferred) or not self._may_round(pixels, inferred)):
+            inferred = self._run(pixels, "float32")
+        if names := _non_finite(inferred):
+            raise FramesiftError(
+                f"The {names[0]} network gives values that are not finite or pass 65,504, the most that a store "
+                "can hold. Check its weights."
+            )
+        return inferred
+
+    def close(self) -> None:
+        with self.changed:
+            self.is_closed = True
+            while self.waiting:
+                self.waiting.pop().answer.cancel()
+            self.changed.notify_all()
+        for lane in self.lanes:
+            lane.join()
+        torch.set_num_threads(self.users_threads)
+        self.networks.clear()
+        self.bodies.clear()
+        if self.devices[0].type == "cuda":
+            torch.cuda.empty_cache()
+
+    def _tuned(self, name: str, precision: Precision) -> dict[torch.device, Network]:
+        tuner, networks = Tuner(self.streams[name], self._body(name)), {}
+        if precision != "float32":
+            self.bodies[name] = tuner.body
+        for device in self.devices:
+            with self.turns[device]:
+                networks[device] = tuner.network(device, precision)
+        return networks
+
+    def _body(self, name: str) -> torch.nn.Module:
+        with explained(self.streams[name], torch.device("cpu")):
+            return self.bodies[name] if name in self.bodies else load_body(name, self.streams[name])
+
+    def _may_round(self, pixels: Mapping[str, np.ndarray], inferred: Inferred) -> bool:
+        """Made-up samples chose the precision. If real ones prove them wrong, the job goes on in float32."""
+        with self.auditing:
+            self.rounded_videos += 1
+            is_due = self.rounded_videos in AUDITED and self.precision != "float32"
+            for name, values in inferred.streams.items() if is_due else ():
+                stream = self.streams[name]
+                with explained(stream, torch.device("cpu")):
+                    if not is_faithful(stream, self._body(name), pixels[name], values):
+                        log.warning("Going on in float32, because rounding changes %s's features.", stream.network)
+                        self.precision = "float32"
+                        break
+            return self.precision != "float32"
+
+    def _run(self, pixels: Mapping[str, np.ndarray], precision: Precision) -> Inferred:
+        for name in pixels:
+            self.load(name, precision)
+        samples = {name: [Sample((name, precision), one, Future()) for one in pixels[name]] for name in pixels}
+        with self.changed:
+            if self.is_closed:
+                raise FramesiftError("The job has stopped.")
+            self.waiting.extend(sample for some in samples.values() for sample in some)
+            self.changed.notify_all()
+        answers = {name: [sample.answer.result() for sample in some] for name, some in samples.items()}
+        streams = {name: np.stack([values for values, _, _ in some]) for name, some in answers.items()}
+        every = [answer for some in answers.values() for answer in some]
+        return Inferred(streams, coarsest(used for _, used, _ in every), sum(seconds for _, _, seconds in every))
+
+    def _lane(self, device: torch.device) -> None:
+        torch.get_num_threads()  # makes torch apply its default to this thread now, rather than over ours later
+        torch.set_num_threads(1)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        while batch := self._next_batch(device):
+            start = time.perf_counter()
+            try:
+                outputs, precision = self._infer(batch[0].key, device, [sample.pixels for sample in batch])
+            except Exception as error:
+                for sample in batch:
+                    sample.answer.set_exception(error)
+                continue
+            seconds = (time.perf_counter() - start) / len(batch)
+            for sample, values in zip(batch, outputs, strict=True):
+                sample.answer.set_result((values, precision, seconds))
+
+    def _infer(self, key: Key, device: torch.device, samples: list[np.ndarray]) -> tuple[list[np.ndarray], Precision]:
+        while True:
+            network = self.networks[key][device]
+            with explained(network.stream, device):
+                try:
+                    with self.turns[device]:
+                        return network.run(samples), network.precision
+                except Exception as error:
+                    can_halve = is_out_of_memory(error) and network.batch > 1
+                    if not can_halve and network.tuning == Tuning():
+                        raise
+                    cause = first_line(error)
+            with self.loading, self.turns[device]:
+                if self.networks[key][device] is network:  # or another lane has done it
+                    self.networks[key][device] = self._successor(key, network, can_halve, cause)
+
+    def _successor(self, key: Key, failed: Network, can_halve: bool, cause: str) -> Network:
+        """Half the batch when memory ran out, say because another program took some. Otherwise the plain network."""
+        stream, device, body = failed.stream, failed.device, self._body(key[0])
+        if can_halve and failed.tuning == Tuning():
+            return plain_network(stream, body, device, failed.batch // 2)
+        if can_halve:
+            return tuned_network(stream, body, device, failed.precision, failed.batch // 2)
+        log.warning("%s goes on as the plain network on %s (%s).", stream.network, device, cause)
+        return plain_network(stream, body, device, failed.batch)
+
+    def _next_batch(self, device: torch.device) -> list[Sample]:
+        """The oldest sample and those that can join it. It never waits for more: a busy lane's queue fills itself."""
+        with self.changed:
+            self.changed.wait_for(lambda: self.waiting or self.is_closed)
+            if self.is_closed:
+                return []
+            key = self.waiting[0].key
+            batch: list[Sample] = []
+            others: list[Sample] = []
+            while self.waiting and len(batch) < self.networks[key][device].batch:
+                sample = self.waiting.popleft()
+                (batch if sample.key == key else others).append(sample)
+            self.waiting.extendleft(reversed(others))
+            return batch
+
+
+def _non_finite(inferred: Inferred) -> list[str]:
+    return [name for name, values in inferred.streams.items() if not np.isfinite(largest_magnitude(values))]

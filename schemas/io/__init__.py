@@ -1,0 +1,1 @@
+"""Files, tables and threads, on a disk or in a bucket."""

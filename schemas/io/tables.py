@@ -1,0 +1,154 @@
+"""Turns a file into rows of text. Nothing is parsed as a number, so "007", "NA" and "none" stay as written."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from framesift.schemas.errors import FramesiftError, WrongPlaceError
+from framesift.schemas.io.storage import read_file, redact
+
+MAX_BYTES = 512 * 2**20
+TITLE_LINES = 50  # how far down the header may be
+SEPARATORS = ",\t;|"
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+
+Row = dict[str, Any]  # by column name; a value is text, or a list of texts
+IsHeader = Callable[[list[str]], bool]
+PlacedRows = Iterator[tuple[str, Row]]  # each with its place in the file, such as "line 7"
+
+
+def read_bytes(location: str) -> bytes:
+    try:
+        data = read_file(location, MAX_BYTES)
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise WrongPlaceError(f"Can't read {redact(location)}: {error.strerror or 'no such file'}") from error
+    if data is None:
+        raise FramesiftError(f"{redact(location)} is over {MAX_BYTES // 2**20} MiB, the limit for a table.")
+    return data
+
+
+def decode(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f'line {line} is not UTF-8 text. Save the table as "CSV UTF-8"') from error
+
+
+class NoHeaderError(ValueError):
+    pass
+
+
+def read_rows(location: str, is_header: IsHeader, columns: str) -> PlacedRows:
+    """Raises ValueError, worded for the user, when the file is not a table. `columns` says what a header names."""
+    if PurePosixPath(location).suffix.lower() in WORKBOOKS:
+        raise ValueError('workbooks aren\'t read. Save the sheet as "CSV UTF-8"')
+    data = read_bytes(location)
+    if data.startswith(b"PAR1"):
+        return _parquet_rows(data)
+    text = decode(data)
+    return _json_rows(text) if re.match(r'\s*(\{\s*"|\[\s*[{\]])', text) else _delimited_rows(text, is_header, columns)
+
+
+@lru_cache(1024)
+def column_name(heading: str) -> str:
+    return re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
+
+
+def _parquet_rows(data: bytes) -> PlacedRows:
+    try:
+        records = pq.ParquetFile(pa.BufferReader(data)).read().to_pylist()
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"the Parquet file is damaged ({error})") from error
+    return record_rows(records)
+
+
+def _json_rows(text: str) -> PlacedRows:
+    """A list of objects, or objects one after another as in JSON Lines."""
+    decoder, start = json.JSONDecoder(parse_int=str, parse_float=str), re.compile(r"\S")
+    records: list[Any] = []
+    position = 0
+    while found := start.search(text, position):
+        try:
+            value, position = decoder.raw_decode(text, found.start())
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise ValueError(f"the JSON is not valid ({error})") from error
+        records += value if isinstance(value, list) else [value]
+    return record_rows(records)
+
+
+def record_rows(records: Iterable[Any]) -> PlacedRows:
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            raise ValueError(f"record {number} is not an object with named fields")
+        row = {column_name(key): _text(value) for key, value in record.items()}
+        _check_no_nul(f"record {number}", row.values())
+        if any(row.values()):
+            yield f"record {number}", row
+
+
+def _check_no_nul(place: str, cells: Iterable[Any]) -> None:
+    for cell in cells:
+        if isinstance(cell, list):
+            _check_no_nul(place, cell)
+        elif "\0" in cell:
+            raise ValueError(f"{place} has a NUL character, which no text has. Delete it, or save the table again")
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, list | tuple) or (
+        isinstance(value, np.ndarray) and value.ndim
+    ):  # pandas reads Parquet's lists as arrays
+        return [_text(item) for item in value]
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():  # pandas stores a column of integers with gaps as floats
+        return str(int(value))
+    return "" if value is None or value != value else str(value).strip()
+
+
+def _delimited_rows(text: str, is_header: IsHeader, columns: str) -> PlacedRows:
+    lines = io.StringIO(text, newline=None)
+    separator, header_line, header = _find_header(lines, is_header, columns)
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise ValueError(f"line {header_line} has two columns named {repeated[0]!r}. Rename or delete one")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = header_line + 1
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            _check_no_nul(f"line {line}", cells)
+            if any(cells[len(header) :]):
+                raise ValueError(f"line {line} has more cells than the header. Put text with {separator!r} in quotes")
+            row = dict(zip(header, cells, strict=False))
+            # Files that were joined repeat their header.
+            repeats_header = all(column_name(cell) == name for cell, name in zip(cells, header, strict=False))
+            if any(cells) and not repeats_header:
+                yield f"line {line}", dict.fromkeys(header, "") | row
+            line = header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f'line {line} has a stray or unclosed quote ({error}). Write " in a cell as ""') from error
+
+
+def _find_header(lines: Iterable[str], is_header: IsHeader, columns: str) -> tuple[str, int, list[str]]:
+    """The first line that some separator cuts into a header, and the separator that gives it the most cells."""
+    for number, line in enumerate(islice(lines, TITLE_LINES), 1):
+        headers = {}
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True), [])
+            if is_header(names := [column_name(cell) for cell in cells]):
+                headers[separator] = names
+        if headers:
+            separator = max(headers, key=lambda separator: len(headers[separator]))
+            return separator, number, headers[separator]
+    raise NoHeaderError(f"there is no header row that names {columns}")

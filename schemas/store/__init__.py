@@ -1,0 +1,1 @@
+"""The store: its format, its reader and writer, and its checks."""

@@ -1,0 +1,72 @@
+"""The group attributes that make a Zarr group a framesift store."""
+
+import json
+from typing import Any, Literal
+
+import msgspec
+
+from framesift.schemas.errors import DamagedStoreError, FramesiftError, WrongPlaceError
+from framesift.schemas.io.storage import Folder
+from framesift.schemas.recipe import Recipe
+
+FORMAT_VERSION = 1
+METADATA = "zarr.json"
+MAX_SHARD_SIZE = 4096
+
+Precision = Literal["float32", "float16", "bfloat16"]
+PRECISIONS: tuple[Precision, ...] = ("float32", "float16", "bfloat16")  # finest first
+
+
+class Header(msgspec.Struct, frozen=True):
+    recipe: Recipe
+    precision: Precision = "float32"
+    shard_size: int = 64
+
+    def group_metadata(self) -> dict[str, Any]:
+        attributes = {"framesift_format": FORMAT_VERSION, "fingerprint": self.recipe.fingerprint}
+        return {"zarr_format": 3, "node_type": "group", "attributes": attributes | msgspec.to_builtins(self)}
+
+
+def read_header(folder: Folder) -> Header:
+    header = find_header(folder)
+    if header is None:
+        raise WrongPlaceError(f"There is no store at {folder}. `framesift extract VIDEOS STORE` makes one.")
+    return header
+
+
+def find_header(folder: Folder) -> Header | None:
+    """None when the place is free for a new store. Raises when it holds anything else."""
+    data = folder.read_if_present(METADATA)
+    if data is None:
+        if _is_free(folder):
+            return None
+        data = folder.read_if_present(METADATA) or b"{}"  # another job may have just made the store
+    try:
+        attributes = json.loads(data).get("attributes", {})
+        if "framesift_format" not in attributes:
+            raise WrongPlaceError(f"{folder} exists and is not a framesift store.")
+        if attributes["framesift_format"] > FORMAT_VERSION:
+            raise FramesiftError(
+                f"{folder} has store format {attributes['framesift_format']}, which is newer than this "
+                f"framesift's {FORMAT_VERSION}. Upgrade framesift to use it."
+            )
+        header = msgspec.convert(attributes, Header)
+        if header.recipe.fingerprint != attributes.get("fingerprint"):
+            raise ValueError("the recipe doesn't match its fingerprint")
+    except (ValueError, TypeError, AttributeError) as error:
+        raise DamagedStoreError(f"{folder}/{METADATA} is damaged: {error}. Restore it from a copy.") from error
+    return header
+
+
+def create_header(folder: Folder, header: Header) -> Header:
+    """Starts a store. When another job got there first, returns that job's header."""
+    folder.check_creates_are_exclusive()
+    folder.create(METADATA, json.dumps(header.group_metadata(), indent=2).encode())
+    return read_header(folder)
+
+
+def _is_free(folder: Folder) -> bool:
+    try:
+        return not folder.names()
+    except NotADirectoryError:
+        return False

@@ -1,0 +1,136 @@
+"""One look at a store's files, beside what its records say they hold. Nothing here writes."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from framesift.schemas.errors import DamagedStoreError
+from framesift.schemas.io.storage import Folder
+from framesift.schemas.store import arrays
+from framesift.schemas.store.header import METADATA, read_header
+from framesift.schemas.store.index import LOG, SNAPSHOT, log_files, read_index, read_log_files, read_snapshot
+from framesift.schemas.store.records import Record
+from framesift.schemas.store.shards import decode_rows
+from framesift.schemas.store.writer import StoreWriter
+
+
+@dataclass
+class ShardFindings:
+    shard: int
+    lost: dict[str, str] = field(default_factory=dict)  # stored videos that don't read, with the problem
+    bad_arrays: list[str] = field(default_factory=list)  # those whose file has rows that are wrong or don't decode
+    unrecorded: dict[str, int] = field(default_factory=dict)  # rows that were committed, but have lost their record
+
+    def __bool__(self) -> bool:
+        return bool(self.lost or self.bad_arrays or self.unrecorded)
+
+
+class Inspection:
+    """It opens a store that `open_store` would refuse for a damaged log file."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.writer = folder, StoreWriter(folder, read_header(folder))
+        self.numeric_names = arrays.numeric_names(self.writer.header)
+        self.bad_log_files: list[str] = []
+        self.logged_rows: set[int] = set()
+        self.logged_ids: set[str] = set()
+        self._read_log()
+        self.index = read_index(folder, without=self.bad_log_files)
+        self.videos: dict[int, list[Record]] = defaultdict(list)  # stored or marked as damaged, by shard
+        for video in self.index.records("stored", "damaged"):
+            self.videos[(video.row or 0) // self.writer.header.shard_size].append(video)
+
+    @cached_property
+    def shards(self) -> list[int]:
+        """Those with no video too: plain readers fail on damage wherever it is."""
+        return sorted({*self.videos, *self.writer.claimed(), *range(self.writer.length())})
+
+    def shard(self, shard: int) -> ShardFindings:
+        videos = self.videos.get(shard, [])
+        found = ShardFindings(shard, unrecorded={} if videos else self._unrecorded(shard))
+        stored = [video for video in videos if video.status == "stored"]
+        for name in (*self.numeric_names, "video_id"):
+            key = self.writer.key(name, shard)
+            data = self.folder.read_if_present(key)
+            marks = [None if row is None else self.mark_of(name, row) for row in self.rows(name, data)]
+            wrong = [video.id for video in stored if marks[self.place(video)] != self.recorded_mark(name, video)]
+            if name != "video_id":  # which the records can replace
+                found.lost |= dict.fromkeys(wrong, f"{key} is {'missing' if data is None else 'cut or altered'}")
+            if (wrong and name == "video_id") or (data is not None and (wrong or None in marks)):
+                found.bad_arrays.append(name)
+        return found
+
+    def bad_bookkeeping(self) -> list[str]:
+        """The files that are wrong, of those that follow from the records."""
+        bad = [f"{LOG}/{name}" for name in self.bad_log_files]
+        if not read_snapshot(self.folder)[1] and self.folder.read_if_present(SNAPSHOT) is not None:
+            bad.append(SNAPSHOT)
+        if not self.index.is_published:
+            return bad  # a job is running or was interrupted, so the rest may rightly lag behind
+        flags = self.writer.valid_files(self.index, set(self.shards))
+        bad += [self.writer.key("valid", n) for n, data in flags.items() if not self.writer.holds_valid(n, data)]
+        members = self.writer.members()
+        return bad + [f"{name}/{METADATA}" for name in members if self._metadata_of(name) != members[name]]
+
+    def rows(self, name: str, data: bytes | None) -> Iterator[np.ndarray | None]:
+        return decode_rows(self.writer.layouts[name], data or b"")
+
+    def place(self, video: Record) -> int:
+        return (video.row or 0) % self.writer.header.shard_size
+
+    def mark_of(self, name: str, row: np.ndarray) -> int | str:
+        return str(row) if name == "video_id" else arrays.checksum(row)
+
+    def recorded_mark(self, name: str, video: Record) -> int | str:
+        return video.id if name == "video_id" else (video.checksums or [])[self.numeric_names.index(name)]
+
+    def sound_rows(self, name: str, videos: Sequence[Record], files: Iterable[bytes | None]) -> dict[int, np.ndarray]:
+        """By place in the shard: the videos' rows that any of these versions of its file has right."""
+        wanted: Mapping[int, int | str] = {self.place(video): self.recorded_mark(name, video) for video in videos}
+        return {
+            place: row
+            for data in files
+            for place, row in enumerate(self.rows(name, data))
+            if row is not None and wanted.get(place) == self.mark_of(name, row)
+        }
+
+    def _read_log(self) -> None:
+        names = sorted({*log_files(self.folder), *read_snapshot(self.folder)[1]})
+        try:
+            tables = list(read_log_files(self.folder, names))
+        except DamagedStoreError:
+            tables = []
+            for name in names:
+                try:
+                    tables += read_log_files(self.folder, [name])
+                except DamagedStoreError:
+                    self.bad_log_files.append(name)
+        for table in tables:
+            self.logged_rows.update(table["row"].drop_null().to_pylist())
+            self.logged_ids.update(table["id"].to_pylist())
+
+    def _unrecorded(self, shard: int) -> dict[str, int]:
+        """A writer that is killed before its commit leaves rows too, but those are planned and not `valid`."""
+        first = shard * self.writer.header.shard_size
+        return {
+            video_id: row
+            for row, (video_id, is_valid) in enumerate(self.writer.ids_and_flags(shard), first)
+            if video_id
+            and row not in self.logged_rows
+            and video_id not in self._stored_ids
+            and (is_valid or video_id not in self.logged_ids)
+        }
+
+    @cached_property
+    def _stored_ids(self) -> set[str]:
+        return set(self.index.where("stored")["id"].to_pylist())
+
+    def _metadata_of(self, name: str) -> object:
+        with suppress(ValueError):
+            return json.loads(self.folder.read_if_present(f"{name}/{METADATA}") or b"")
+        return None

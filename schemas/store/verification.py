@@ -1,0 +1,84 @@
+"""`verify`: reads a whole store to find damage, and on request mends it."""
+
+import errno
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from framesift.schemas.io.storage import Folder, Location
+from framesift.schemas.io.threads import ahead
+from framesift.schemas.store import repair as repairing
+from framesift.schemas.store.inspection import Inspection, ShardFindings
+from framesift.schemas.store.reader import Store
+
+SECOND_LOOK_SECONDS = 2.0  # a mount that has dropped out may be back by then
+
+
+@dataclass
+class Verification:
+    checked: int
+    damaged: dict[str, str] = field(default_factory=dict)  # what is wrong, by video id
+    damaged_files: list[str] = field(default_factory=list)  # those that a repair rebuilds without the videos
+    restored: list[str] = field(default_factory=list)  # videos that were marked or had lost their record, and are back
+
+    @property
+    def is_sound(self) -> bool:
+        return not self.damaged and not self.damaged_files
+
+
+def verify(
+    location: Store | Location, repair: bool = False, on_progress: Callable[[int, int], None] | None = None
+) -> Verification:
+    """Checks every stored video. With `repair`, the damaged ones become pending, for the next `extract` to redo.
+
+    Videos that an earlier repair marked, and that now read well, are stored again.
+    """
+    folder = location.folder if isinstance(location, Store) else Folder(location)
+    look = Inspection(folder)
+    findings, bad_files = _findings(look, look.shards, on_progress), look.bad_bookkeeping()
+    if findings or bad_files:
+        # Only what lasts is damage.
+        time.sleep(SECOND_LOOK_SECONDS)
+        look = Inspection(folder)
+        findings, bad_files = _findings(look, [found.shard for found in findings]), look.bad_bookkeeping()
+
+    result = Verification(len(look.index.where("stored")), damaged_files=list(bad_files))
+    for found in findings:
+        result.damaged |= found.lost
+        result.damaged |= {i: f"it is in row {row}, which no record points to" for i, row in found.unrecorded.items()}
+        if not found.lost:
+            result.damaged_files += [look.writer.key(name, found.shard) for name in found.bad_arrays]
+    if repair and not result.is_sound:
+        repairing.repair(look, findings, bad_files)
+        look = Inspection(folder)
+        stored = set(look.index.where("stored")["id"].to_pylist())
+        result.restored += [video for found in findings for video in found.unrecorded if video in stored]
+    elif repair:
+        look.writer.publish()  # all that a killed repair may have left to do
+    result.damaged |= {video.id: video.reason or "" for video in look.index.records("damaged")}
+    if not look.bad_log_files:
+        result.restored += _take_back_if_writable(look, repair)
+    for video in result.restored:
+        del result.damaged[video]
+    return result
+
+
+def _findings(
+    look: Inspection, shards: list[int], on_progress: Callable[[int, int], None] | None = None
+) -> list[ShardFindings]:
+    findings, done, total = [], 0, sum(map(len, look.videos.values()))
+    for found in ahead(look.shard, shards, depth=4):
+        findings += [found] if found else []
+        done += len(look.videos.get(found.shard, ()))
+        if on_progress:
+            on_progress(done, total)
+    return findings
+
+
+def _take_back_if_writable(look: Inspection, must_write: bool) -> list[str]:
+    try:
+        return repairing.take_back(look)
+    except OSError as error:
+        if must_write or not (isinstance(error, PermissionError) or error.errno == errno.EROFS):
+            raise
+        return []
