@@ -87,7 +87,7 @@ def main() -> None:
             messages.print("Stopped. What was finished is kept; run the same command to go on.")
         raise
     except Exception as error:
-        from framesift.schemas.io.storage import explain, is_storage_error
+        from framesift.schemas.io.retries import explain, is_storage_error
 
         if not isinstance(error, FramesiftError | MemoryError) and not is_storage_error(error):
             raise

@@ -8,13 +8,10 @@ from fsspec.callbacks import TqdmCallback
 
 from framesift.models.hardware import first_line
 from framesift.schemas.errors import FramesiftError
+from framesift.schemas.io.files import fetch, sha256_of
+from framesift.schemas.io.locations import redact
+from framesift.schemas.io.retries import explain, retried
 from framesift.schemas.io.scratch import scratch_folder
-from framesift.schemas.io.storage import explain, fetch, redact, retried
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def cache_folder() -> Path:

@@ -1,6 +1,9 @@
-"""Which processors to use, and what they can do."""
+"""The processors and memory that this process may really use, container limits included, and what they can do."""
 
 import logging
+import math
+import os
+from pathlib import Path
 
 import torch
 
@@ -8,6 +11,7 @@ from framesift.schemas.errors import FramesiftError, UsageError
 
 log = logging.getLogger("framesift")
 
+CGROUP = Path("/sys/fs/cgroup")
 HOST_FAILURES = ("DefaultCPUAllocator", "std::bad_alloc")
 
 
@@ -32,6 +36,21 @@ def resolve_devices(name: str = "auto") -> list[torch.device]:
     for problem in problems.values():
         log.warning("%s Going on with %s.", problem, ", ".join(map(str, usable)))
     return usable
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = _limits("cpu.max") + [
+        quota + period
+        for quota, period in zip(_limits("cpu/cpu.cfs_quota_us"), _limits("cpu/cpu.cfs_period_us"), strict=False)
+    ]
+    return min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
+
+
+def usable_memory() -> int:
+    limits = _limits("memory.max") + _limits("memory/memory.limit_in_bytes")
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([installed, *(int(limit) for (limit,) in limits if limit.isdigit())])
 
 
 def has_onednn(device: torch.device) -> bool:
@@ -72,3 +91,12 @@ def _problems(gpus: list[torch.device]) -> dict[torch.device, str]:
                 "If the GPU is free, install a build of torch that supports it and its driver."
             )
     return problems
+
+
+def _limits(name: str) -> list[list[str]]:
+    """The words of a control file, in our group and each above it: Slurm and systemd set limits on a parent."""
+    membership = Path("/proc/self/cgroup")
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    group = Path(next((line.removeprefix("0::/") for line in lines if line.startswith("0::/")), ""))
+    files = (CGROUP / folder / name for folder in (group, *group.parents))
+    return [file.read_text().split() for file in files if file.exists()]

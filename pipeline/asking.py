@@ -6,7 +6,7 @@ from framesift.models.qa.answering import Answer, answer, pose
 from framesift.models.qa.run import Run, open_run
 from framesift.pipeline.worker.extractor import extract_video
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.storage import Location
+from framesift.schemas.io.locations import Location
 from framesift.schemas.recipe import IMPORTED
 
 

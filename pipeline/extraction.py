@@ -15,7 +15,8 @@ from framesift.pipeline.plan.jobs import Request, finish_job, start_job
 from framesift.pipeline.plan.work import Plan
 from framesift.pipeline.worker.extractor import Settings, shared_extractor
 from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.storage import Folder, Location
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location
 from framesift.schemas.recipe import Recipe
 from framesift.schemas.store.header import Precision
 from framesift.schemas.store.index import Index

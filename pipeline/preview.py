@@ -10,7 +10,7 @@ from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Points, Read
 from framesift.pipeline.decoding.samplers import smooth
 from framesift.pipeline.inputs.sources import fetched, storable
 from framesift.schemas.errors import BadVideoError, FramesiftError
-from framesift.schemas.io.storage import Location, absolute
+from framesift.schemas.io.locations import Location, absolute
 from framesift.schemas.recipe import Sampler
 
 

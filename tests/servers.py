@@ -19,7 +19,7 @@ from urllib.parse import quote
 import fsspec
 import pytest
 
-from framesift.schemas.io.storage import locate
+from framesift.schemas.io.files import locate
 
 
 @contextmanager

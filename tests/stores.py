@@ -3,7 +3,7 @@
 import numpy as np
 
 from framesift.schemas import Recipe, Record, Sampler, Stream, VideoFeatures
-from framesift.schemas.io.storage import Folder
+from framesift.schemas.io.folder import Folder
 from framesift.schemas.store.header import Header, create_header
 from framesift.schemas.store.index import append, plan_name, read_index
 from framesift.schemas.store.writer import Outcome, StoreWriter

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from framesift.cli.main import main
-from framesift.models.recipes import resolver as recipes
+from framesift.models.recipes import resolver
 from tests.videos import write_collection
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -18,7 +18,7 @@ SMALL = {"network": "resnet18", "weights": "random", "size": 64}
 @pytest.fixture(autouse=True)
 def workplace(tmp_path, monkeypatch):
     streams = {"appearance": SMALL, "motion": SMALL | {"network": "resnet18-differences"}}
-    monkeypatch.setitem(recipes.RECIPES, "quick", {"streams": streams})
+    monkeypatch.setitem(resolver.RECIPES, "quick", {"streams": streams})
     monkeypatch.chdir(tmp_path)
     write_collection(tmp_path / "videos", 2)
 
@@ -46,7 +46,7 @@ def test_python(capsys):
 
 def test_the_recipe_file():
     Path("recipe.toml").write_text(blocks("recipes.md", "toml")[0])
-    assert recipes.resolve_recipe("recipe.toml", {}).streams["appearance"].shape == (2, 2, 512)
+    assert resolver.resolve_recipe("recipe.toml", {}).streams["appearance"].shape == (2, 2, 512)
 
 
 def test_links_lead_somewhere():

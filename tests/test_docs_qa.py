@@ -17,7 +17,7 @@ from framesift.cli.demo.scenes import random_scenes, write_video
 from framesift.cli.main import app, main
 from framesift.models import register_backbone
 from framesift.models.qa import planning, settings
-from framesift.models.recipes import resolver as recipes
+from framesift.models.recipes import resolver
 from framesift.pipeline import extract
 from framesift.schemas.questions import read_questions
 from tests.test_docs import DOCS, blocks
@@ -37,7 +37,7 @@ def workplace(tmp_path_factory):
     register_backbone("docs-clips", torch.nn.Conv3d(3, 4, (2, 8, 8), 8), size=32, frames=2)
     streams = {"appearance": {"network": "docs-pictures"}, "motion": {"network": "docs-clips"}}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(recipes.RECIPES, "mstr", {"streams": streams})
+        patch.setitem(resolver.RECIPES, "mstr", {"streams": streams})
         patch.setattr(planning, "resolve_settings", small_settings)
         patch.chdir(tmp_path_factory.mktemp("docs"))
         write_data()
@@ -85,7 +85,7 @@ def without_curves(monkeypatch):
 
 
 def test_the_readme_and_the_report_page(workplace, monkeypatch, tmp_path, capsys):
-    monkeypatch.setitem(recipes.RECIPES, "quick", recipes.RECIPES["mstr"])
+    monkeypatch.setitem(resolver.RECIPES, "quick", resolver.RECIPES["mstr"])
     shutil.copytree("YouTubeClips", tmp_path / "videos")
     for name in ("new.mp4", "questions.csv"):
         shutil.copy(name, tmp_path)

@@ -10,7 +10,7 @@ from benchmarks.harness import FRAMESIFT, Row, run, seconds
 from framesift.pipeline.plan.jobs import Request, finish_job, start_job
 from framesift.pipeline.plan.work import read_tasks
 from framesift.schemas import open_store
-from framesift.schemas.io.storage import Folder
+from framesift.schemas.io.folder import Folder
 from framesift.schemas.store import records
 from framesift.schemas.store.index import LOG, commit_name
 from tests.stores import write_store

@@ -1,7 +1,8 @@
 """Keeps a slip of the hand from overwriting something that is not a report."""
 
 from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.storage import Location, absolute, locate, redact
+from framesift.schemas.io.files import locate
+from framesift.schemas.io.locations import Location, absolute, redact
 
 MARK = b'<meta name="generator" content="framesift report">'
 MARK_WITHIN = 512  # bytes of the start

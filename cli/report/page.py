@@ -14,7 +14,8 @@ from framesift.cli.report.previews import data_url, make_previews, shown_samples
 from framesift.cli.report.store_view import store_view
 from framesift.pipeline.report.originals import Sources
 from framesift.schemas import open_store
-from framesift.schemas.io.storage import Location, redact, write_file
+from framesift.schemas.io.folder import write_file
+from framesift.schemas.io.locations import Location, redact
 from framesift.schemas.recipe import IMPORTED
 from framesift.schemas.store.statistics import seeded_sample
 

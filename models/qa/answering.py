@@ -12,7 +12,7 @@ from framesift.models.qa.model import Attention
 from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.tasks import ChoiceTask, Ranking
 from framesift.schemas import FramesiftError, UsageError, VideoFeatures
-from framesift.schemas.io.storage import Location
+from framesift.schemas.io.locations import Location
 from framesift.schemas.questions.question import Question, check_texts, split_choices, words
 
 

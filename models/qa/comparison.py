@@ -19,7 +19,8 @@ from framesift.models.qa.run import Run
 from framesift.models.qa.trainer import Progress, carry_out
 from framesift.models.qa.variants import Changes, Variant, blaming, plan_variants
 from framesift.schemas import Store, UsageError
-from framesift.schemas.io.storage import Folder, Location
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location
 from framesift.schemas.questions.table import Questions, as_rows
 from framesift.schemas.store.reader import as_store
 

@@ -20,7 +20,8 @@ from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.selecting import Selection, select
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.schemas import FramesiftError, Store, UsageError
-from framesift.schemas.io.storage import Location, read_if_present, redact, write_file
+from framesift.schemas.io.folder import read_if_present, write_file
+from framesift.schemas.io.locations import Location, redact
 from framesift.schemas.questions.table import Questions
 from framesift.schemas.store.reader import as_store
 

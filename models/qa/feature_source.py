@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from framesift.models.hardware import usable_memory
 from framesift.models.qa.model import QaModel
-from framesift.models.resources import usable_memory
 from framesift.schemas import FramesiftError, Store, UsageError
 
 PLACES = ("auto", "device", "memory", "stream")

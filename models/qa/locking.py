@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from framesift.schemas import FramesiftError
-from framesift.schemas.io.storage import TEMPORARY_PREFIX, Folder
+from framesift.schemas.io.folder import TEMPORARY_PREFIX, Folder
 
 LOCK = ".lock"
 TURNS, ENDED = ".turns", b"ended"

@@ -19,7 +19,8 @@ from framesift.models.qa.tasks import fit_task
 from framesift.models.qa.vocabulary import RESERVED, Vocabulary
 from framesift.models.qa.word_vectors import load_word_vectors
 from framesift.schemas import FramesiftError, Store
-from framesift.schemas.io.storage import Folder, absolute, redact
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import absolute, redact
 from framesift.schemas.questions import SPLITS, Question, Split
 from framesift.schemas.questions.splits import assign_splits, hold_out, select_task
 

@@ -22,7 +22,8 @@ from framesift.models.qa.tasks import Task
 from framesift.models.qa.vocabulary import Vocabulary
 from framesift.schemas import FramesiftError, Recipe, Store
 from framesift.schemas.errors import WrongPlaceError
-from framesift.schemas.io.storage import Folder, Location
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location
 from framesift.schemas.questions import Question, Split
 
 FORMAT_VERSION = 1

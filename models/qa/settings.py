@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from framesift.schemas.errors import UsageError
-from framesift.schemas.io.storage import Location
+from framesift.schemas.io.locations import Location
 
 if TYPE_CHECKING:
     from framesift.models.qa.model import QaModel

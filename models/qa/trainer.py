@@ -27,7 +27,8 @@ from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run
 from framesift.models.qa.settings import SettingChanges
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.schemas import FramesiftError, Store
-from framesift.schemas.io.storage import Folder, Location
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location
 from framesift.schemas.questions.table import Questions, as_rows
 from framesift.schemas.store.reader import as_store
 

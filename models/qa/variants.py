@@ -19,7 +19,7 @@ from framesift.models.qa.recognising import contents_of, has_file_hashes
 from framesift.models.qa.run import find_manifest
 from framesift.models.qa.settings import Settings
 from framesift.schemas import FramesiftError, Store, UsageError
-from framesift.schemas.io.storage import Folder
+from framesift.schemas.io.folder import Folder
 from framesift.schemas.questions import Question, Split
 from framesift.schemas.questions.splits import select_task
 from framesift.schemas.store.reader import as_store

@@ -9,7 +9,7 @@ from framesift.models.backbones.spec import Backbone
 from framesift.models.backbones.weights import fetch_weights
 from framesift.models.recipes.drafts import RecipeDraft, StreamDraft, as_draft, is_recipe_file, read_draft
 from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.storage import Location, absolute, redact
+from framesift.schemas.io.locations import Location, absolute, redact
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe, Stream
 
 DEFAULT_RECIPE = "mstr"

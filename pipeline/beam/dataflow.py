@@ -17,7 +17,8 @@ from apache_beam.options.pipeline_options_validator import PipelineOptionsValida
 from framesift.models.backbones.adapters import OWN_WEIGHTS
 from framesift.models.backbones.registry import PLUG_INS
 from framesift.schemas.errors import UsageError
-from framesift.schemas.io.storage import Folder, redact
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import redact
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe
 
 # Decoding bounds a GPU, so each gets the most cores that it can keep busy or that come with it.

@@ -28,7 +28,10 @@ from framesift.pipeline.plan.jobs import Job, Request, exact_or_fastest
 from framesift.pipeline.plan.work import Plan
 from framesift.pipeline.worker.extractor import Settings
 from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.storage import Folder, Location, absolute, exists, explain, redact
+from framesift.schemas.io.files import exists
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location, absolute, redact
+from framesift.schemas.io.retries import explain
 from framesift.schemas.store.header import Precision
 
 log = logging.getLogger("framesift")

@@ -19,7 +19,8 @@ from framesift.pipeline.plan.work import Plan, Task, read_tasks
 from framesift.pipeline.worker.commits import TaskRunner
 from framesift.pipeline.worker.extractor import Extractor, Settings, shared_extractor
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.storage import Folder, Location, absolute
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location, absolute
 from framesift.schemas.recipe import Recipe
 from framesift.schemas.store.header import Precision, read_header
 from framesift.schemas.store.records import Record

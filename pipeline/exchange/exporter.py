@@ -15,8 +15,10 @@ import numpy as np
 from framesift.pipeline.exchange import hdf5
 from framesift.pipeline.exchange.numbering import video_numbers
 from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas.io.files import exists
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location
 from framesift.schemas.io.scratch import scratch_folder
-from framesift.schemas.io.storage import Folder, Location, exists
 from framesift.schemas.io.threads import ahead, in_parallel
 from framesift.schemas.questions import Questions
 from framesift.schemas.store.header import METADATA, PRECISIONS

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from types import ModuleType
 
 from framesift.schemas.errors import FramesiftError
+from framesift.schemas.io.tables import FORMULA_STARTS, write_csv
 
 HCRN_DATASETS = {"appearance": "resnet_features", "motion": "resnext_features"}
 AMU_DATASETS = {"appearance": "vgg", "motion": "c3d"}
@@ -15,7 +16,6 @@ RECIPE_ATTRIBUTE = "framesift_recipe"
 PRECISION_ATTRIBUTE = "framesift_precision"
 CONTENT_ATTRIBUTE = "framesift_content"  # equal in the files of one export
 BATCH_BYTES = 32 * 2**20
-FORMULA_STARTS = tuple("=+-@\t\r'")
 
 
 def h5py() -> ModuleType:
@@ -31,11 +31,8 @@ def file_name(prefix: str, stream: str) -> str:
 
 
 def encode_mapping(numbers: Mapping[str, int]) -> bytes:
-    """An apostrophe in front keeps a spreadsheet from running a file's name as a formula."""
-    text = io.StringIO()
-    rows = ((number, "'" * video.startswith(FORMULA_STARTS) + video) for video, number in numbers.items())
-    csv.writer(text).writerows([("id", "video"), *rows])
-    return text.getvalue().encode()
+    rows = [("id", "video"), *((number, video) for video, number in numbers.items())]
+    return write_csv(rows, (*FORMULA_STARTS, "'")).encode()  # so that reading can always drop the first apostrophe
 
 
 def decode_mapping(data: bytes) -> dict[int, str]:

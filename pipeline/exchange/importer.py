@@ -1,6 +1,5 @@
 """HCRN's or AMU's HDF5 features as a store, so that people can train without the videos."""
 
-import hashlib
 import math
 import os
 import re
@@ -20,7 +19,9 @@ from framesift.pipeline.exchange.numbering import numbered_questions
 from framesift.pipeline.plan.work import Plan, Task, read_tasks, register
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.features import VideoFeatures, largest_magnitude
-from framesift.schemas.io.storage import Folder, Location, absolute, locate, redact
+from framesift.schemas.io.files import locate, sha256_of
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location, absolute, redact
 from framesift.schemas.io.threads import ahead
 from framesift.schemas.questions import Questions
 from framesift.schemas.recipe import IMPORTED, Recipe, Sampler, Stream
@@ -161,7 +162,7 @@ def _header(sources: dict[str, Source]) -> Header:
         recipe = msgspec.json.decode(text, type=Recipe)
         recipe = replace(recipe, streams={name: recipe.streams[name] for name in sources})
         return Header(recipe, next(iter(sources.values())).file.attrs[hdf5.PRECISION_ATTRIBUTE])
-    checksums = {url: _sha256(url) for url in {source.url for source in sources.values()}}
+    checksums = {url: sha256_of(url) for url in {source.url for source in sources.values()}}
     streams = {}
     for name, source in sources.items():
         shape = source.values.shape[2:]
@@ -241,9 +242,3 @@ def _problem(values: np.ndarray) -> str | None:
     if largest == 0:
         return "are all zero, which is how a video that failed to decode is saved"
     return None if np.isfinite(largest) else "are not finite, or too large for float16"
-
-
-def _sha256(url: str) -> str:
-    filesystem, path = locate(url)
-    with filesystem.open(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

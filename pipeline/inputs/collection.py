@@ -13,7 +13,9 @@ from framesift.pipeline.inputs.local_files import files_at, matching
 from framesift.pipeline.inputs.path_lists import is_path_list, read_path_list
 from framesift.pipeline.inputs.sources import SourceFile, describe, describe_all, from_details, from_stat, storable
 from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
-from framesift.schemas.io.storage import Location, absolute, kind_of, locate, redact, retried
+from framesift.schemas.io.files import kind_of, locate
+from framesift.schemas.io.locations import Location, absolute, redact
+from framesift.schemas.io.retries import retried
 
 VIDEO_SUFFIXES = frozenset(
     "264 265 266 3g2 3gp 3gp2 3gpp amv apng apv asf av1 avc avi bik cine dav divx dv dvr-ms f4v flc fli flv gif gxf "

@@ -6,7 +6,8 @@ import re
 from typing import NamedTuple
 
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.storage import absolute, exists, redact
+from framesift.schemas.io.files import exists
+from framesift.schemas.io.locations import absolute, redact
 from framesift.schemas.io.tables import NoHeaderError, decode, read_bytes, read_rows
 
 PLAIN_SUFFIXES = (".txt", ".lst", ".list")

@@ -1,7 +1,6 @@
 """A video file in any file system: what a listing says of it, and its bytes."""
 
 import errno
-import hashlib
 import os
 import re
 import stat
@@ -10,8 +9,10 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+from framesift.schemas.io.files import details_of, fetch, sha256_of
+from framesift.schemas.io.locations import redact
+from framesift.schemas.io.retries import retried
 from framesift.schemas.io.scratch import scratch_folder
-from framesift.schemas.io.storage import details_of, fetch, redact, retried
 from framesift.schemas.io.threads import in_parallel
 
 DIGEST = "digest:"  # a version that is equal only for equal content
@@ -79,11 +80,11 @@ def fetched(url: str) -> Iterator[tuple[str, Content]]:
                 if file.version.startswith(DIGEST):
                     raise _changed()
                 file = file._replace(version="")  # behind a load balancer, each answer may have another tag
-            yield copy, Content(file.size, file.version, _sha256(copy))
+            yield copy, Content(file.size, file.version, sha256_of(copy))
         return
     file = from_stat(url, os.stat(url))
     try:
-        yield url, Content(file.size, file.version, _sha256(url))
+        yield url, Content(file.size, file.version, sha256_of(url))
     finally:
         if from_stat(url, os.stat(url)) != file:
             raise _changed()
@@ -97,11 +98,3 @@ def content_of(url: str) -> Content:
 
 def _changed() -> OSError:
     return OSError(errno.EAGAIN, "the file changed while it was being read")
-
-
-def _sha256(path: str) -> str:
-    with open(path, "rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-        if file.tell() < os.fstat(file.fileno()).st_size:
-            raise OSError(errno.EIO, "only part of it could be read")
-    return digest

@@ -10,7 +10,8 @@ from framesift.pipeline.plan.work import Plan, make_plan, register
 from framesift.pipeline.worker.extractor import Settings
 from framesift.pipeline.worker.reuse import videos_of
 from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.storage import Folder, Location
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location
 from framesift.schemas.recipe import Recipe
 from framesift.schemas.store.header import MAX_SHARD_SIZE, Header, Precision, create_header, find_header, read_header
 from framesift.schemas.store.index import Index, read_index

@@ -13,7 +13,9 @@ from msgspec.structs import replace
 from framesift.pipeline.inputs.collection import Collection
 from framesift.pipeline.inputs.sources import DIGEST, SourceFile, content_of, storable
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.storage import Folder, details_of, is_storage_error
+from framesift.schemas.io.files import details_of
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.retries import is_storage_error
 from framesift.schemas.io.threads import in_parallel
 from framesift.schemas.store import records
 from framesift.schemas.store.index import Index, append, plan_name, read_log_files

@@ -11,7 +11,8 @@ from framesift.pipeline.inputs.sources import SourceFile, describe, fetched, fro
 from framesift.pipeline.preview import Sampling, read_picked, sample_video
 from framesift.pipeline.worker.reuse import moved_to
 from framesift.schemas.errors import BadVideoError, FramesiftError
-from framesift.schemas.io.storage import Location, absolute, explain, is_storage_error
+from framesift.schemas.io.locations import Location, absolute
+from framesift.schemas.io.retries import explain, is_storage_error
 from framesift.schemas.store.reader import Store
 from framesift.schemas.store.records import Record
 

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from framesift.models.hardware import resolve_devices
-from framesift.models.resources import usable_cores, usable_memory
+from framesift.models.hardware import resolve_devices, usable_cores, usable_memory
 from framesift.models.runtime.network import fastest_precision
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Reading
@@ -22,7 +21,8 @@ from framesift.pipeline.worker.lanes import Inference, coarsest
 from framesift.pipeline.worker.reuse import EarlierStore, Reused
 from framesift.schemas.errors import BadVideoError, DecoderError, FramesiftError, WrongPlaceError
 from framesift.schemas.features import VideoFeatures
-from framesift.schemas.io.storage import Location, absolute, explain, is_passing, retried
+from framesift.schemas.io.locations import Location, absolute
+from framesift.schemas.io.retries import explain, is_passing, retried
 from framesift.schemas.recipe import Recipe
 from framesift.schemas.store.header import Precision
 from framesift.schemas.store.reader import open_store

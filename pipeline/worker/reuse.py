@@ -11,7 +11,7 @@ from framesift.pipeline.decoding.reading import Points
 from framesift.pipeline.inputs.collection import Collection, common_parent
 from framesift.pipeline.inputs.sources import SourceFile, describe_all, from_storable, storable
 from framesift.schemas.errors import DamagedStoreError, FramesiftError
-from framesift.schemas.io.storage import Location, absolute
+from framesift.schemas.io.locations import Location, absolute
 from framesift.schemas.recipe import Recipe
 from framesift.schemas.store.header import Precision
 from framesift.schemas.store.reader import Store

@@ -1,4 +1,4 @@
-"""Turns a file into rows of text. Nothing is parsed as a number, so "007", "NA" and "none" stay as written."""
+"""Tables as rows of text. Nothing is parsed as a number, so "007", "NA" and "none" stay as written."""
 
 import csv
 import io
@@ -15,11 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from framesift.schemas.errors import FramesiftError, WrongPlaceError
-from framesift.schemas.io.storage import read_file, redact
+from framesift.schemas.io.files import read_file
+from framesift.schemas.io.locations import redact
 
 MAX_BYTES = 512 * 2**20
 TITLE_LINES = 50  # how far down the header may be
 SEPARATORS = ",\t;|"
+FORMULA_STARTS = tuple("=+-@\t\r")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 Row = dict[str, Any]  # by column name; a value is text, or a list of texts
@@ -63,6 +65,16 @@ def read_rows(location: str, is_header: IsHeader, columns: str) -> PlacedRows:
 @lru_cache(1024)
 def column_name(heading: str) -> str:
     return re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
+
+
+def write_csv(rows: Iterable[Iterable[Any]], escaped: tuple[str, ...] = FORMULA_STARTS) -> str:
+    """An apostrophe in front keeps a spreadsheet from running a user's text as a formula."""
+    text = io.StringIO()
+    for row in rows:
+        csv.writer(text).writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.startswith(escaped) else cell for cell in row
+        )
+    return text.getvalue()
 
 
 def _parquet_rows(data: bytes) -> PlacedRows:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from framesift.schemas.errors import DamagedStoreError, FramesiftError, WrongPlaceError
-from framesift.schemas.io.storage import Folder
+from framesift.schemas.io.folder import Folder
 from framesift.schemas.recipe import Recipe
 
 FORMAT_VERSION = 1
@@ -38,7 +38,7 @@ def find_header(folder: Folder) -> Header | None:
     """None when the place is free for a new store. Raises when it holds anything else."""
     data = folder.read_if_present(METADATA)
     if data is None:
-        if _is_free(folder):
+        if folder.is_free():
             return None
         data = folder.read_if_present(METADATA) or b"{}"  # another job may have just made the store
     try:
@@ -63,10 +63,3 @@ def create_header(folder: Folder, header: Header) -> Header:
     folder.check_creates_are_exclusive()
     folder.create(METADATA, json.dumps(header.group_metadata(), indent=2).encode())
     return read_header(folder)
-
-
-def _is_free(folder: Folder) -> bool:
-    try:
-        return not folder.names()
-    except NotADirectoryError:
-        return False

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from framesift.schemas.errors import DamagedStoreError, UnknownVideoError, UsageError
 from framesift.schemas.features import VideoFeatures
-from framesift.schemas.io.storage import Folder, Location
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location
 from framesift.schemas.store import arrays
 from framesift.schemas.store.header import Precision, read_header
 from framesift.schemas.store.index import read_index

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.storage import Folder
+from framesift.schemas.io.folder import Folder
 from framesift.schemas.store import arrays, records
 from framesift.schemas.store.header import METADATA
 from framesift.schemas.store.index import LOG, SNAPSHOT, append, job_of, plan_name, read_index, write_snapshot
@@ -22,7 +22,7 @@ from framesift.schemas.store.records import Record
 SET_ASIDE = "set-aside"
 
 
-def repair(look: Inspection, findings: Sequence[ShardFindings], bad_files: Sequence[str]) -> None:
+def mend(look: Inspection, findings: Sequence[ShardFindings], bad_files: Sequence[str]) -> None:
     look.folder.check_creates_are_exclusive()
     for name in look.bad_log_files:
         _rewrite_log_file(look, name)

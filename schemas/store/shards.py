@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from numcodecs import CRC32C, VLenUTF8, Zstd
 
-from framesift.schemas.io.storage import Folder
+from framesift.schemas.io.folder import Folder
 from framesift.schemas.io.threads import in_parallel
 from framesift.schemas.store.arrays import ArrayLayout
 

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from framesift.schemas.io.storage import Folder, Location
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location
 from framesift.schemas.io.threads import ahead
-from framesift.schemas.store import repair as repairing
 from framesift.schemas.store.inspection import Inspection, ShardFindings
 from framesift.schemas.store.reader import Store
+from framesift.schemas.store.repair import mend, take_back
 
 SECOND_LOOK_SECONDS = 2.0  # a mount that has dropped out may be back by then
 
@@ -49,7 +50,7 @@ def verify(
         if not found.lost:
             result.damaged_files += [look.writer.key(name, found.shard) for name in found.bad_arrays]
     if repair and not result.is_sound:
-        repairing.repair(look, findings, bad_files)
+        mend(look, findings, bad_files)
         look = Inspection(folder)
         stored = set(look.index.where("stored")["id"].to_pylist())
         result.restored += [video for found in findings for video in found.unrecorded if video in stored]
@@ -77,7 +78,7 @@ def _findings(
 
 def _take_back_if_writable(look: Inspection, must_write: bool) -> list[str]:
     try:
-        return repairing.take_back(look)
+        return take_back(look)
     except OSError as error:
         if must_write or not (isinstance(error, PermissionError) or error.errno == errno.EROFS):
             raise

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from framesift.cli.main import app
 from framesift.pipeline.beam.runners import Runner
 from framesift.schemas import UsageError
-from framesift.schemas.io.storage import Folder
+from framesift.schemas.io.folder import Folder
 
 
 def flags_of(command, names=()):

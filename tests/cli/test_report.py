@@ -25,7 +25,7 @@ from framesift.models.qa.answering import Answer
 from framesift.models.qa.model import Attention
 from framesift.pipeline import extract, import_features
 from framesift.pipeline.decoding import pool
-from framesift.pipeline.report import originals as revisiting
+from framesift.pipeline.report import originals
 from framesift.schemas import FramesiftError, Record, UsageError, open_store
 from framesift.schemas.questions import Question, write_questions
 from framesift.schemas.store.index import append, commit_name
@@ -191,7 +191,7 @@ def test_videos_that_are_gone_changed_or_crash_the_decoder_are_named_and_not_sho
 
 
 def test_videos_on_servers_and_their_credentials(store, report, tmp_path, monkeypatch):
-    monkeypatch.setattr(revisiting, "ANSWER_SECONDS", 0.7)
+    monkeypatch.setattr(originals, "ANSWER_SECONDS", 0.7)
     record = open_store(store).record("one frame")
     facts = {name: getattr(record, name) for name in ("size", "content_hash", "frames")}
     with serving_files(store.parent / "videos") as address, socket.create_server(("127.0.0.1", 0)) as silent:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from framesift.pipeline import extract
-from framesift.pipeline.worker import lanes as inference
+from framesift.pipeline.worker import lanes
 from framesift.schemas import open_store
 from tests.videos import write_collection
 
@@ -40,8 +40,8 @@ def expected(_collection):
 @pytest.fixture
 def loaded(monkeypatch):
     """The streams whose networks get loaded."""
-    names, load_body = [], inference.load_body
-    monkeypatch.setattr(inference, "load_body", lambda name, stream: names.append(name) or load_body(name, stream))
+    names, load_body = [], lanes.load_body
+    monkeypatch.setattr(lanes, "load_body", lambda name, stream: names.append(name) or load_body(name, stream))
     return names
 
 

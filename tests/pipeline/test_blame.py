@@ -17,7 +17,7 @@ from framesift.pipeline import extract, sample_video
 from framesift.pipeline.decoding import pool
 from framesift.pipeline.inputs.collection import find_videos
 from framesift.schemas import FramesiftError, open_store
-from framesift.schemas.io import storage
+from framesift.schemas.io import files, retries
 from framesift.schemas.io.scratch import scratch_folder
 from tests import faults
 from tests.pipeline.conftest import assert_same
@@ -79,7 +79,7 @@ def test_our_own_faults_leave_a_video_pending(videos, store, expected, monkeypat
     names = [f"{name}.mp4" for name in ("blip", "bug", "handles", "quits", "stopped")]
     for name in names:
         shutil.copy(videos / "v00.mp4", videos / name)
-    monkeypatch.setattr(storage, "LASTING_ERRORS", (OSError,))  # each try would start a decoder
+    monkeypatch.setattr(retries, "LASTING_ERRORS", (OSError,))  # each try would start a decoder
     with pytest.raises(FramesiftError, match=r"(?s)4 of the videos.*bug.mp4: .*TypeError.*Too many open files"):
         extract(videos, store)
     assert open_store(store).info()["rejected"] == []
@@ -101,7 +101,7 @@ def test_a_lack_of_address_space_never_passes_for_damage_or_drops_frames(tmp_pat
 
 
 def test_a_body_that_ends_early_or_stalls_leaves_a_video_pending(web, videos, store, monkeypatch):
-    monkeypatch.setattr(storage, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(files, "STALL_SECONDS", 0.5)
     write_video(videos / "a.ts", footage(7))
     shutil.copy(videos / "v00.mp4", videos / "b.mp4")
     urls = [f"{web.url}/a.ts", f"{web.url}/b.mp4"]
@@ -110,7 +110,7 @@ def test_a_body_that_ends_early_or_stalls_leaves_a_video_pending(web, videos, st
         with pytest.raises(FramesiftError, match=f"(?s)2 of the videos.*{message}"):
             extract(urls, store)
         assert open_store(store).info()["rejected"] == []
-    monkeypatch.setattr(storage, "STALL_SECONDS", 30)
+    monkeypatch.setattr(files, "STALL_SECONDS", 30)
     web.fault = lambda method: None
     assert extract(urls, store).extracted == 2
     assert open_store(store).record("a.ts").frames == 24

@@ -7,7 +7,8 @@ import torch
 from framesift.pipeline import extract
 from framesift.pipeline.inputs.collection import find_videos
 from framesift.schemas import DamagedStoreError, FramesiftError, open_store, verify
-from framesift.schemas.io.storage import Folder, locate
+from framesift.schemas.io.files import locate
+from framesift.schemas.io.folder import Folder
 from framesift.schemas.store.records import from_parquet
 from framesift.schemas.store.writer import StoreWriter
 from tests.pipeline.conftest import assert_same

@@ -13,13 +13,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from framesift.models import resources
+from framesift.models import hardware
 from framesift.models.backbones.registry import register_backbone
 from framesift.pipeline import extract
 from framesift.pipeline.beam.runners import Runner
 from framesift.pipeline.plan.jobs import Request, start_job
 from framesift.schemas import FramesiftError, UsageError, open_store, verify
-from framesift.schemas.io.storage import Folder
+from framesift.schemas.io.folder import Folder
 from tests.pipeline.conftest import assert_same
 from tests.servers import cloud_storage
 
@@ -286,10 +286,10 @@ def test_a_batch_that_runs_out_of_memory_is_split(videos, tmp_path):
     ids=["cgroup v2", "cgroup v1"],
 )
 def test_a_containers_limits_size_the_pool(files, tmp_path, monkeypatch):
-    monkeypatch.setattr(resources, "CGROUP", tmp_path)
+    monkeypatch.setattr(hardware, "CGROUP", tmp_path)
     (tmp_path / "cpu.max").write_text("max 100000")
-    assert resources.usable_cores() == len(os.sched_getaffinity(0)) and resources.usable_memory() > 1e9
+    assert hardware.usable_cores() == len(os.sched_getaffinity(0)) and hardware.usable_memory() > 1e9
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert (resources.usable_cores(), resources.usable_memory()) == (1, 1_000_000)
+    assert (hardware.usable_cores(), hardware.usable_memory()) == (1, 1_000_000)

@@ -10,7 +10,7 @@ import torch
 import torchvision
 
 from framesift.cli.main import app
-from framesift.models.backbones import registry as catalogue
+from framesift.models.backbones import registry
 from framesift.models.backbones.weights import random_state
 from framesift.models.runtime import network
 from framesift.pipeline.decoding.reading import Need, read_video
@@ -23,7 +23,7 @@ from tests.videos import write_collection
 
 def run_default_job(videos, tmp_path, monkeypatch):
     """Only the hosts, and the ResNeXt's checksum, are not the published ones."""
-    backbone = catalogue.BUILT_IN["resnext101"]
+    backbone = registry.BUILT_IN["resnext101"]
     with torch.device("meta"):
         resnet = torchvision.models.resnet101()
     resnet, resnext = random_state(resnet), random_state(backbone.build_body())
@@ -39,7 +39,7 @@ def run_default_job(videos, tmp_path, monkeypatch):
     with hub, serving_releases(tmp_path) as releases:
         url, checksum = f"{releases}/{checkpoint.name}", hashlib.sha256(checkpoint.read_bytes()).hexdigest()
         mirrored = replace(backbone, checkpoint=replace(backbone.checkpoint, url=url, sha256=checksum))
-        monkeypatch.setitem(catalogue._known, "resnext101", ("resnext101", mirrored))
+        monkeypatch.setitem(registry._known, "resnext101", ("resnext101", mirrored))
         monkeypatch.setattr(sys, "argv", ["framesift", "extract", str(videos), str(tmp_path / "store")])
         with pytest.raises(SystemExit) as stop:
             app()

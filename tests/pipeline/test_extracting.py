@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from framesift.models.backbones.weights import load_body
-from framesift.models.recipes.resolver import resolve_recipe
+from framesift.models.resolver.resolver import resolve_recipe
 from framesift.pipeline import extract, extract_video, sample_video
 from framesift.pipeline.decoding import pool
 from framesift.pipeline.inputs import sources
-from framesift.pipeline.worker import commits as tasks, extractor
+from framesift.pipeline.worker import commits, extractor
 from framesift.schemas import FramesiftError, open_store, verify
-from framesift.schemas.io import storage
+from framesift.schemas.io import folder as folders
 from tests import faults
 from tests.pipeline.conftest import assert_same
 from tests.videos import footage, write_collection, write_video
@@ -55,7 +55,7 @@ assert not psutil.Process().children()
 
 def test_a_rerun_loads_no_network_reads_no_video_and_writes_nothing(videos, store, loaded, monkeypatch, tiny):
     before = contents(store)
-    monkeypatch.delattr(sources, "_sha256")
+    monkeypatch.delattr(sources, "sha256_of")
     for recipe in (None, tiny):
         report = extract(videos, store, recipe=recipe)
         assert (report.extracted, report.already_stored, loaded) == (0, 5, [])
@@ -158,7 +158,7 @@ def test_a_failed_read_or_a_lack_of_memory_is_not_held_against_a_video(videos, s
 
 
 def test_a_full_disk_fails_the_job_and_the_same_call_finishes_it(videos, expected, tiny, tmp_path, monkeypatch):
-    put, room = storage._put_on_disk, iter(range(19))
+    put, room = folders._put_on_disk, iter(range(19))
 
     def put_while_there_is_room(path, data, exclusive):
         if next(room, None) is None:
@@ -166,7 +166,7 @@ def test_a_full_disk_fails_the_job_and_the_same_call_finishes_it(videos, expecte
         put(path, data, exclusive)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left") as caught:
-        patch.setattr(storage, "_put_on_disk", put_while_there_is_room)
+        patch.setattr(folders, "_put_on_disk", put_while_there_is_room)
         extract(videos, tmp_path / "store", recipe=tiny, shard_size=2)
     assert caught.value.errno == errno.ENOSPC
     kept = len(open_store(tmp_path / "store"))
@@ -176,7 +176,7 @@ def test_a_full_disk_fails_the_job_and_the_same_call_finishes_it(videos, expecte
 
 
 def test_slow_work_is_committed_before_its_shard_is_full(videos, expected, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(tasks, "COMMIT_SECONDS", 0)
+    monkeypatch.setattr(commits, "COMMIT_SECONDS", 0)
     extract(videos, tmp_path / "store", recipe=tiny)
     assert len(list((tmp_path / "store/log").glob("*-*-*"))) == 5
     assert_same(tmp_path / "store", expected)

@@ -24,7 +24,7 @@ from framesift.pipeline.plan.work import read_tasks
 from framesift.pipeline.worker import extractor
 from framesift.pipeline.worker.commits import TaskRunner
 from framesift.schemas import FramesiftError, open_store, verify
-from framesift.schemas.io import storage
+from framesift.schemas.io import folder as folders
 from framesift.schemas.store.header import read_header
 from framesift.schemas.store.writer import StoreWriter
 from tests.pipeline.conftest import assert_same
@@ -53,7 +53,7 @@ class Storage:
         patch.setattr(LocalFileSystem, "info", self.watched("look", LocalFileSystem.info, 1))
         patch.setattr(LocalFileSystem, "rm_file", self.watched("write", LocalFileSystem.rm_file, 1))
         patch.setattr(os, "listdir", self.watched("look", os.listdir, 0))
-        patch.setattr(storage, "_put_on_disk", self.watched("write", storage._put_on_disk, 0))
+        patch.setattr(folders, "_put_on_disk", self.watched("write", folders._put_on_disk, 0))
 
     def arm(self, turn, choice):
         self.calls, self.turn, self.choice, self.happened = itertools.count(), turn, choice, None

@@ -7,7 +7,7 @@ from framesift.pipeline import ExtractFeatures, ExtractToStore, extract
 from framesift.pipeline.beam.options import split_beam_arguments
 from framesift.pipeline.beam.runners import Runner
 from framesift.schemas import UsageError, open_store
-from framesift.schemas.io.storage import Folder
+from framesift.schemas.io.folder import Folder
 from tests.pipeline.conftest import assert_same
 
 

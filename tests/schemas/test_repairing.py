@@ -6,7 +6,7 @@ import pytest
 import zarr
 
 from framesift.schemas import DamagedStoreError, open_store, verify
-from framesift.schemas.store import shards as shard_reader, verification as verifying
+from framesift.schemas.store import shards, verification
 from tests.schemas.test_store import VIDEOS, flip
 from tests.stores import new_writer, random_streams, start_job, stored, write_store
 
@@ -34,7 +34,7 @@ def test_a_lack_of_threads_is_not_damage(path, monkeypatch):
         raise RuntimeError("can't start new thread")
 
     before, store = contents(path), open_store(path)
-    monkeypatch.setattr(shard_reader, "BYTES_A_THREAD", 1)
+    monkeypatch.setattr(shards, "BYTES_A_THREAD", 1)
     monkeypatch.setattr(threading.Thread, "start", refuse)
     for call in (lambda: verify(path, repair=True), lambda: store.read(VIDEOS, "motion")):
         with pytest.raises(RuntimeError, match="new thread"):
@@ -46,7 +46,7 @@ def test_a_lack_of_threads_is_not_damage(path, monkeypatch):
 def test_what_is_gone_for_a_moment_is_not_damage(path, tmp_path, monkeypatch, away):
     before = contents(path)
     (path / away).rename(tmp_path / "away")
-    monkeypatch.setattr(verifying.time, "sleep", lambda seconds: (tmp_path / "away").rename(path / away))
+    monkeypatch.setattr(verification.time, "sleep", lambda seconds: (tmp_path / "away").rename(path / away))
     assert verify(path, repair=True).is_sound
     assert contents(path) == before
 

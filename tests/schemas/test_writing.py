@@ -13,8 +13,9 @@ import zarr
 from hypothesis import given, settings, strategies as st
 
 from framesift.schemas import open_store, verify
-from framesift.schemas.io import storage
-from framesift.schemas.io.storage import Folder, redact
+from framesift.schemas.io import folder as folders
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import redact
 from framesift.schemas.io.threads import in_parallel
 from tests.stores import new_writer, random_streams, recipe_for, rejected, start_job, stored
 
@@ -26,14 +27,14 @@ class Killed(BaseException):
 
 
 def dying_after(writes):
-    put, left = storage._put_on_disk, iter(range(writes))
+    put, left = folders._put_on_disk, iter(range(writes))
 
     def put_or_die(*arguments):
         if next(left, None) is None:
             raise Killed
         put(*arguments)
 
-    return mock.patch.object(storage, "_put_on_disk", put_or_die)
+    return mock.patch.object(folders, "_put_on_disk", put_or_die)
 
 
 def valid_ids(location):

@@ -9,12 +9,12 @@ import tenacity
 import torch
 
 from framesift.models import downloads
-from framesift.models.backbones import registry as catalogue, resnext3d
+from framesift.models.backbones import registry, resnext3d
 from framesift.models.backbones.weights import fetch_weights, load_body, random_state
 from framesift.models.downloads import download
-from framesift.models.recipes.resolver import resolve_recipe
+from framesift.models.resolver.resolver import resolve_recipe
 from framesift.schemas import FramesiftError, UsageError
-from framesift.schemas.io import storage
+from framesift.schemas.io import files
 from tests.hosts import resnext_shapes, save_as_in_2017, serving_hub, serving_releases
 from tests.servers import QuietFiles, serving, serving_files
 
@@ -83,7 +83,7 @@ def test_part_of_a_body_never_enters_the_cache(tmp_path, monkeypatch, fault):
             self.wfile.write(b"the start")
             over.wait(20 if fault == "stalled" else 0)
 
-    monkeypatch.setattr(storage, "STALL_SECONDS", 0.3 if fault == "stalled" else 20)
+    monkeypatch.setattr(files, "STALL_SECONDS", 0.3 if fault == "stalled" else 20)
     with serving(Partial) as address:
         with pytest.raises(FramesiftError, match="Can't download"):
             download(f"http://{address}/weights.pth")
@@ -92,10 +92,10 @@ def test_part_of_a_body_never_enters_the_cache(tmp_path, monkeypatch, fault):
 
 
 def test_a_dead_mirror_says_where_to_get_the_authors_copy_and_where_to_put_it(tmp_path, monkeypatch):
-    backbone, checksum = catalogue.BUILT_IN["resnext101"], hashlib.sha256(b"the author's").hexdigest()
+    backbone, checksum = registry.BUILT_IN["resnext101"], hashlib.sha256(b"the author's").hexdigest()
     with serving_releases(tmp_path) as address:
         mirror = replace(backbone.checkpoint, url=f"{address}/kinetics.pth")
-        monkeypatch.setitem(catalogue.BUILT_IN, "resnext101", replace(backbone, checkpoint=mirror))
+        monkeypatch.setitem(registry.BUILT_IN, "resnext101", replace(backbone, checkpoint=mirror))
         place = tmp_path / "cache/hub/checkpoints/kinetics.pth"
         with pytest.raises(FramesiftError, match=f"drive.google.com.* save it as {place}"):
             fetch_weights("motion", mirror.url, checksum)

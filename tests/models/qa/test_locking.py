@@ -5,7 +5,7 @@ import pytest
 from framesift.models import open_run, train
 from framesift.models.qa import locking
 from framesift.schemas import FramesiftError
-from framesift.schemas.io.storage import Folder
+from framesift.schemas.io.folder import Folder
 from tests.models.qa.made_up import SMALL, make_questions
 
 QUESTIONS = make_questions()

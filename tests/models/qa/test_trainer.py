@@ -22,7 +22,7 @@ from framesift.models.qa.curves import draw_curves
 from framesift.models.qa.locking import sole_writer
 from framesift.models.qa.model import Output, QaModel
 from framesift.schemas import FramesiftError, UsageError, open_store
-from framesift.schemas.io.storage import Folder
+from framesift.schemas.io.folder import Folder
 from framesift.schemas.questions import Question
 from tests import stores
 from tests.models.qa.made_up import (

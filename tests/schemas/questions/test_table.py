@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from framesift.schemas import FramesiftError, UsageError
-from framesift.schemas.io import tables as cells
+from framesift.schemas.io import tables
 from framesift.schemas.questions import Question, import_questions, read_questions
 from framesift.schemas.questions.question import words
 from framesift.schemas.questions.table import as_rows
@@ -132,7 +132,7 @@ def test_files_that_are_absent_too_large_or_workbooks_are_refused(read, tmp_path
         read_questions(tmp_path / "absent.csv")
     with pytest.raises(FramesiftError, match="CSV UTF-8"):
         read(b"PK", "book.xlsx")
-    monkeypatch.setattr(cells, "MAX_BYTES", 10)
+    monkeypatch.setattr(tables, "MAX_BYTES", 10)
     with pytest.raises(FramesiftError, match="the limit"):
         read(CLEAN)
 
