@@ -1,13 +1,17 @@
-"""Imports point one way, cli → pipeline → models → schemas, and the lower layers do without the heavy libraries."""
+"""Imports point one way, among the layers and inside each, and the lower layers do without the heavy libraries."""
 
 import ast
+import os
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
+SOURCE = [path for layer in ("schemas", "models", "pipeline", "cli") for path in (ROOT / layer).rglob("*.py")]
 FORBIDDEN = {
     "schemas": ("framesift.models", "framesift.pipeline", "framesift.cli", "apache_beam", "torch", "timm"),
     "models": ("framesift.pipeline", "framesift.cli", "apache_beam"),
@@ -29,6 +33,42 @@ def test_imports_point_one_way(layer):
     files = list((ROOT / layer).rglob("*.py"))
     assert files
     assert [(path.name, name) for path in files for name in imports(path) if name.startswith(FORBIDDEN[layer])] == []
+
+
+def imported_modules(path):
+    """As paths below the root, with no suffix."""
+    for name in imports(path):
+        parts = name.split(".")[1:] if name.startswith("framesift.") else []
+        while parts and not (ROOT.joinpath(*parts).is_dir() or ROOT.joinpath(*parts).with_suffix(".py").exists()):
+            parts.pop()
+        if len(parts) > 1:  # a layer's own list of public names is not a room in it
+            yield tuple(parts)
+
+
+def test_imports_point_one_way_among_the_entries_of_every_folder():
+    needs = defaultdict(set)
+    for path in SOURCE:
+        importer = path.relative_to(ROOT).with_suffix("").parts
+        for imported in imported_modules(path):
+            depth = len(os.path.commonprefix([importer, imported])) + 1
+            if depth <= min(len(importer), len(imported)):
+                needs[importer[:depth]].add(imported[:depth])
+    assert ("pipeline", "plan") in needs["pipeline", "worker"]
+    TopologicalSorter(needs).prepare()  # raises, and names the cycle
+
+
+def test_a_folder_can_be_seen_at_a_glance_and_has_its_tests():
+    for folder in {path.parent for path in SOURCE}:
+        entries = [*folder.glob("[a-z]*.py"), *folder.glob("*/__init__.py")]
+        assert len(entries) <= 12, folder
+    tested = {path.parent.relative_to(ROOT / "tests") for path in ROOT.glob("tests/*/**/test_*.py")}
+    assert tested <= {path.parent.relative_to(ROOT) for path in SOURCE}
+
+
+def test_tests_and_benchmarks_do_not_import_each_other_both_ways():
+    assert [
+        name for path in ROOT.glob("tests/**/*.py") for name in imports(path) if name.startswith("benchmarks")
+    ] == []
 
 
 @pytest.mark.parametrize(

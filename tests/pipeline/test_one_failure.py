@@ -28,7 +28,7 @@ from framesift.schemas.io import folder as folders
 from framesift.schemas.store.header import read_header
 from framesift.schemas.store.writer import StoreWriter
 from tests.pipeline.conftest import assert_same
-from tests.schemas.test_store import flip
+from tests.schemas.store.test_reader import flip
 from tests.stores import random_streams, write_store
 
 FAILURES = {

@@ -7,7 +7,7 @@ import zarr
 
 from framesift.schemas import DamagedStoreError, open_store, verify
 from framesift.schemas.store import shards, verification
-from tests.schemas.test_store import VIDEOS, flip
+from tests.schemas.store.test_reader import VIDEOS, flip
 from tests.stores import new_writer, random_streams, start_job, stored, write_store
 
 SHARD = "appearance/c/1/0/0/0/0"  # v, w, x and y

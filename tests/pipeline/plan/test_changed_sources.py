@@ -12,7 +12,7 @@ from framesift.schemas import open_store, verify
 from tests.pipeline.conftest import assert_same
 from tests.videos import footage, write_video
 
-RELEASED = Path(__file__).parent.parent / "fixtures/interrupted-0.2.0"
+RELEASED = Path(__file__).parents[2] / "fixtures/interrupted-0.2.0"
 
 
 def test_a_source_gone_bad_is_reported_and_keeps_its_features(videos, store, expected, loaded, tmp_path):

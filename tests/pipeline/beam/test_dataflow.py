@@ -23,7 +23,7 @@ from framesift.schemas.io.folder import Folder
 from tests.pipeline.conftest import assert_same
 from tests.servers import cloud_storage
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 DATAFLOW = ["--runner=DataflowRunner", "--project", "my-project", "--region", "us-central1"]
 IMAGE = ["--sdk_container_image", "example.test/framesift:1"]
 DRY = [*DATAFLOW, *IMAGE, "--dry_run=True"]

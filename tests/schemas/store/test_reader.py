@@ -15,7 +15,7 @@ from framesift.schemas import DamagedStoreError, FramesiftError, open_store, ver
 from tests.stores import new_writer, random_streams, rejected, start_job, stored, write_store
 
 VIDEOS = {name: random_streams(seed) for seed, name in enumerate(["a/cat.mp4", "a/dog.mp4", "b/dog.avi", *"uvwxyz"])}
-FIXTURES = Path(__file__).parent.parent / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 @pytest.fixture
