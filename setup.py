@@ -22,7 +22,7 @@ setup(
     packages=PACKAGES,
     package_dir=FOLDERS,
     package_data={package: ["py.typed", "__init__.pyi"] for package in FOLDERS}
-    | {"framesift.cli.report": ["templates/*"]},
+    | {"framesift.pipeline.report": ["templates/*"]},
     entry_points={"console_scripts": ["framesift = framesift.cli.main:main"]},
     install_requires=[
         "apache-beam>=2.79,<3",

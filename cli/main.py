@@ -12,10 +12,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from framesift.cli import exchange, qa, stores, videos
+from framesift.cli.commands import exchange, extract, qa, stores
+from framesift.cli.commands.report import report
 from framesift.cli.console import messages, printable
 from framesift.cli.demo.command import demo
-from framesift.cli.report.command import report
 from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
 
 INTERRUPTED = 130
@@ -49,7 +49,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
-app.add_typer(videos.app)
+app.add_typer(extract.app)
 app.add_typer(stores.app)
 app.add_typer(qa.app)
 app.add_typer(exchange.app)

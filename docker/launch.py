@@ -4,8 +4,8 @@ import argparse
 import shlex
 import sys
 
+from framesift.cli.commands.extract import SOME_REJECTED
 from framesift.cli.main import main
-from framesift.cli.videos import SOME_REJECTED
 
 parser = argparse.ArgumentParser(allow_abbrev=False)
 parser.add_argument("--videos", action="append", required=True)

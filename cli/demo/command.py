@@ -18,12 +18,12 @@ def demo(
 ) -> None:
     """Make a small labelled collection, extract, train, evaluate, ask, plot and report."""
     from framesift import models, pipeline
-    from framesift.cli.answer_plot import plot_answer
+    from framesift.cli.commands.qa_text import describe_report, training_progress
     from framesift.cli.demo.scenes import Scene, write_collection, write_video
-    from framesift.cli.plots import plot_sampling
-    from framesift.cli.qa_output import describe_report, training_progress
-    from framesift.cli.report.page import write_report
+    from framesift.cli.plots.answer import plot_answer
+    from framesift.cli.plots.sampling import plot_sampling
     from framesift.models.qa.run import CURVES
+    from framesift.pipeline.report.page import write_report
     from framesift.schemas.questions import write_questions
 
     videos, table, store, run_dir = (folder / name for name in ("videos", "questions.parquet", "store.zarr", "run"))

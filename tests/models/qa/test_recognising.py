@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from framesift.cli.qa_output import caveats, describe_run
+from framesift.cli.commands.qa_text import caveats, describe_run
 from framesift.models import compare, evaluate, open_run, train
 from framesift.models.qa.reviewing import review
 from framesift.schemas import FramesiftError, open_store

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from framesift.schemas.questions import write_questions
-from tests.cli.test_qa import framesift
+from tests.cli.commands.test_qa import framesift
 from tests.models.qa.made_up import make_questions, make_store
 
 

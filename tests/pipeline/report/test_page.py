@@ -17,8 +17,8 @@ import torch
 from PIL import Image
 from typer.testing import CliRunner
 
-from framesift.cli.answer_plot import draw_answer
 from framesift.cli.main import app
+from framesift.cli.plots.answer import draw_answer
 from framesift.models import answer, evaluate, train
 from framesift.models.qa import reviewing
 from framesift.models.qa.answering import Answer

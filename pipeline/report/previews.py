@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from framesift.cli.console import progress_bar
-from framesift.cli.report.charts import Chart, saliency_chart
+from framesift.pipeline.report.charts import Chart, saliency_chart
 from framesift.pipeline.report.originals import SourceError, Sources
 from framesift.schemas.io.threads import ahead
 

@@ -23,7 +23,7 @@ def report(
     """Write one self-contained web page about a store, and about a run trained on it."""
     if (questions or split) and not run:
         raise UsageError("--questions and --split need a run to score. Add --run RUN_DIR.")
-    from framesift.cli.report.page import write_report
+    from framesift.pipeline.report.page import write_report
     from framesift.schemas.io.locations import redact
 
     write_report(store, out, run, questions, split=split or "test", videos=videos, root=root, device=device)

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from framesift.cli.commands.stores import describe_store
 from framesift.cli.console import printable, progress_bar
-from framesift.cli.stores import describe_store
 
 app = typer.Typer()
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from framesift.cli.answer_plot import draw_answer, plot_answer
 from framesift.cli.main import app
+from framesift.cli.plots.answer import draw_answer, plot_answer
 from framesift.models import Answer, open_run
 from framesift.models.qa.model import Attention
 from framesift.schemas import FramesiftError

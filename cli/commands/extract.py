@@ -81,16 +81,16 @@ def sample(
     frames: Annotated[Path | None, Option(metavar="DIR", help="Save the picked frames as PNG.")] = None,
 ) -> None:
     """Show where a video's sample points fall. Needs no networks."""
-    from framesift.cli import plots
+    from framesift.cli.plots.sampling import plot_sampling, save_frames
     from framesift.pipeline import sample_video
     from framesift.schemas import Sampler
 
     usual = Sampler()
     found = sample_video(video, Sampler(sampler or usual.kind, samples or usual.samples), pictures=bool(plot or frames))
     if plot:
-        plots.plot_sampling(found, plot)
+        plot_sampling(found, plot)
     if frames:
-        plots.save_frames(found, frames)
+        save_frames(found, frames)
     if as_json:
         lists = {key: getattr(found, key).tolist() for key in ("frame_index", "timestamp", "saliency")}
         print(json.dumps({"frames": found.frames, **lists}))

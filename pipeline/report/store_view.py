@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from framesift.cli.report.charts import value_histogram, video_histogram
+from framesift.pipeline.report.charts import value_histogram, video_histogram
 from framesift.schemas import Store
 from framesift.schemas.store.statistics import durations, rejects_by_reason, survey_stream
 

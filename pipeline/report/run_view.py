@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from framesift.cli.answer_plot import darkest, explain_grid, explain_rows, grids_over_frames, lit, rows_over_samples
-from framesift.cli.qa_output import caveats
-from framesift.cli.report.charts import epoch_chart
-from framesift.cli.report.previews import Preview, shown_samples
+from framesift.cli.commands.qa_text import caveats
+from framesift.cli.plots.answer import darkest, explain_grid, explain_rows, grids_over_frames, lit, rows_over_samples
 from framesift.models.qa import reviewing
 from framesift.models.qa.reviewing import Case, Review
 from framesift.models.qa.run import Run
+from framesift.pipeline.report.charts import epoch_chart
+from framesift.pipeline.report.previews import Preview, shown_samples
 
 BLOCK = 4  # samples in one table. A phone has room for one table, and a wide page sets two side by side.
 

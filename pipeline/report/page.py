@@ -8,11 +8,11 @@ from markupsafe import Markup
 from rich.filesize import decimal
 
 from framesift.cli.console import messages, printable
-from framesift.cli.report.charts import figure
-from framesift.cli.report.destination import check_destination
-from framesift.cli.report.previews import data_url, make_previews, shown_samples
-from framesift.cli.report.store_view import store_view
+from framesift.pipeline.report.charts import figure
+from framesift.pipeline.report.destination import check_destination
 from framesift.pipeline.report.originals import Sources
+from framesift.pipeline.report.previews import data_url, make_previews, shown_samples
+from framesift.pipeline.report.store_view import store_view
 from framesift.schemas import open_store
 from framesift.schemas.io.folder import write_file
 from framesift.schemas.io.locations import Location, redact
@@ -37,9 +37,9 @@ def write_report(
     check_destination(location, out)
     store, run, review = open_store(location), None, None
     if run_dir is not None:  # first, so that a mistake doesn't wait for the decoding
-        from framesift.cli.report import run_view
         from framesift.models import open_run
         from framesift.models.qa import reviewing
+        from framesift.pipeline.report import run_view
 
         run = open_run(run_dir)
         run.check_store(store)
@@ -71,7 +71,7 @@ def write_report(
 
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("framesift.cli.report"),
+        loader=jinja2.PackageLoader("framesift.pipeline.report"),
         autoescape=True,
         finalize=_fit_to_show,
         undefined=jinja2.StrictUndefined,

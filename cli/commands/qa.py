@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, BadParameter, Option
 
-from framesift.cli import qa_flags as flags
+from framesift.cli.commands import training_flags as flags
 from framesift.cli.console import messages, printable
 
 VARIANT_HELP = (
@@ -53,7 +53,7 @@ def train(
 ) -> None:
     """Fit a question-answering model. Run it again to resume."""
     from framesift import models
-    from framesift.cli.qa_output import describe_run, training_progress
+    from framesift.cli.commands.qa_text import describe_run, training_progress
 
     with training_progress() as on_progress:
         run = models.train(store, questions, run_dir, seed=seed, on_progress=on_progress, **training)
@@ -72,7 +72,7 @@ def evaluate(
     device: flags.Device = "auto",
 ) -> None:
     """Score a run, by question type, beside a guess that never sees the video."""
-    from framesift.cli.qa_output import caveats, describe_report
+    from framesift.cli.commands.qa_text import caveats, describe_report
     from framesift.models.qa import evaluation
 
     if predictions:
@@ -100,7 +100,7 @@ def ask(
 ) -> None:
     """Answer a question about a video file."""
     from framesift import models, pipeline
-    from framesift.cli.qa_output import describe_answer
+    from framesift.cli.commands.qa_text import describe_answer
 
     run, choices = models.open_run(run_dir), choices or []
     answer = pipeline.ask(run, video, question, choices[0] if len(choices) == 1 else choices, top=top, device=device)
@@ -108,7 +108,7 @@ def ask(
         messages.print(f"No training question had these words: {', '.join(answer.unknown_words)}")
     print(json.dumps(answer.summary(), indent=2) if as_json else printable(describe_answer(answer)))
     if plot:
-        from framesift.cli.answer_plot import plot_answer
+        from framesift.cli.plots.answer import plot_answer
 
         plot_answer(answer, pipeline.sample_video(video, run.recipe.sampler).pictures, plot)
 
@@ -128,7 +128,7 @@ def compare(
     changes = _parse_variants(variants)
     _check_is_not_a_variant(out_dir)
     from framesift import models
-    from framesift.cli.qa_output import comparison_notes, comparison_progress
+    from framesift.cli.commands.qa_text import comparison_notes, comparison_progress
 
     with comparison_progress() as on_progress:
         comparison = models.compare(

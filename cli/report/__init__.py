@@ -1,1 +1,0 @@
-"""`framesift report`: a store, and a run on it, as one page."""
