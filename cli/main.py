@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from framesift.cli.commands import exchange, extract, qa, stores
+from framesift.cli.commands import compare, exchange, extract, qa, sample, stores
 from framesift.cli.commands.report import report
 from framesift.cli.console import messages, printable
 from framesift.cli.demo.command import demo
@@ -50,8 +50,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
 app.add_typer(extract.app)
+app.add_typer(sample.app)
 app.add_typer(stores.app)
 app.add_typer(qa.app)
+app.add_typer(compare.app)
 app.add_typer(exchange.app)
 app.add_typer(last := typer.Typer())  # commands of the app's own would be listed first
 last.command()(report)

@@ -1,12 +1,12 @@
-"""The commands that read videos: extract and sample."""
+"""`framesift extract`, and `backbones`, which lists its networks."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
+from framesift.cli.commands.flags import SamplerKind, Samples
 from framesift.cli.console import extraction_progress, messages, printable
 from framesift.schemas.errors import UsageError
 
@@ -18,11 +18,6 @@ app = typer.Typer()
 SOME_REJECTED = 3
 REJECTS_SHOWN = 20
 WEIGHTS_HELP = "A path, a URL, or `random` for seeded weights."
-
-Samples = Annotated[int | None, Option(min=1, max=256, help="Sample points for each video.  [default: 8]")]
-SamplerKind = Annotated[
-    Literal["saliency", "uniform", "hcrn"] | None, Option(help="How to place them.  [default: saliency]")
-]
 
 
 @app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
@@ -69,35 +64,6 @@ def extract(
         )  # fmt: skip
     print_report(report)
     raise typer.Exit(SOME_REJECTED if report.rejected else 0)
-
-
-@app.command()
-def sample(
-    video: str,
-    samples: Samples = None,
-    sampler: SamplerKind = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, with the saliency curve.")] = False,
-    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the curve with its picked frames.")] = None,
-    frames: Annotated[Path | None, Option(metavar="DIR", help="Save the picked frames as PNG.")] = None,
-) -> None:
-    """Show where a video's sample points fall. Needs no networks."""
-    from framesift.cli.plots.sampling import plot_sampling, save_frames
-    from framesift.pipeline import sample_video
-    from framesift.schemas import Sampler
-
-    usual = Sampler()
-    found = sample_video(video, Sampler(sampler or usual.kind, samples or usual.samples), pictures=bool(plot or frames))
-    if plot:
-        plot_sampling(found, plot)
-    if frames:
-        save_frames(found, frames)
-    if as_json:
-        lists = {key: getattr(found, key).tolist() for key in ("frame_index", "timestamp", "saliency")}
-        print(json.dumps({"frames": found.frames, **lists}))
-        return
-    print(f"{found.frames} frames\nsample   frame   seconds")
-    for number, (frame, seconds) in enumerate(zip(found.frame_index, found.timestamp, strict=True)):
-        print(f"{number:6} {frame:7} {seconds:9.3f}")
 
 
 @app.command()

@@ -1,23 +1,16 @@
-"""The commands of question answering: `questions import`, `train`, `evaluate`, `ask` and `compare`."""
+"""The commands of question answering: `questions import`, `train`, `evaluate` and `ask`."""
 
 import json
-import re
-import shlex
 from collections import Counter
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, BadParameter, Option
+from typer import Argument, Option
 
-from framesift.cli.commands import training_flags as flags
+from framesift.cli.commands import flags
+from framesift.cli.commands.training_flags import with_training_flags
 from framesift.cli.console import messages, printable
-
-VARIANT_HELP = (
-    "Each is a name and what it changes, in quotes: 'no SLC: slc=false', 'small grid: store=grid2.zarr', "
-    "'AMU: model=tmcf fusion=amu samb=false epochs=10'. A name alone changes nothing, unless it is a model's."
-)
 
 app = typer.Typer()
 questions_app = typer.Typer(help="Work with question tables.", no_args_is_help=True)
@@ -43,7 +36,7 @@ def import_(
 
 
 @app.command()
-@flags.with_training_flags
+@with_training_flags
 def train(
     store: flags.StoreArgument,
     questions: flags.QuestionsArgument,
@@ -111,62 +104,3 @@ def ask(
         from framesift.cli.plots.answer import plot_answer
 
         plot_answer(answer, pipeline.sample_video(video, run.recipe.sampler).pictures, plot)
-
-
-@app.command()
-@flags.with_training_flags
-def compare(
-    store: flags.StoreArgument,
-    questions: flags.QuestionsArgument,
-    out_dir: Annotated[str, Argument(metavar="OUT_DIR", help="The folder for all the runs.")],
-    variants: Annotated[list[str], Argument(metavar="VARIANT...", help=VARIANT_HELP)],
-    seeds: Annotated[int, Option(help="How many runs of each variant, with the seeds 0, 1, ...")] = 3,
-    as_json: flags.AsJson = False,
-    **training: Any,
-) -> None:
-    """Train variants over several seeds, and print their test figures. Finished runs are not repeated."""
-    changes = _parse_variants(variants)
-    _check_is_not_a_variant(out_dir)
-    from framesift import models
-    from framesift.cli.commands.qa_text import comparison_notes, comparison_progress
-
-    with comparison_progress() as on_progress:
-        comparison = models.compare(
-            store, questions, out_dir, changes, seeds=seeds, on_progress=on_progress, **training
-        )
-    notes = comparison_notes(comparison)
-    if as_json:
-        print(json.dumps(comparison.summary(), indent=2))
-        messages.print(notes)
-    else:
-        print(printable(comparison.table()), notes, sep="\n\n")
-
-
-def _check_is_not_a_variant(out_dir: str) -> None:
-    from framesift.models.qa.settings import MODELS
-
-    looks_like_one = out_dir.lower() in MODELS or ": " in out_dir
-    if looks_like_one and not out_dir.startswith(".") and not Path(out_dir).exists():
-        raise BadParameter(f"{out_dir!r} looks like a variant. For a folder, write ./{out_dir}", param_hint="OUT_DIR")
-
-
-def _parse_variants(texts: list[str]) -> dict[str, dict[str, str]]:
-    from framesift.models.qa.settings import MODELS
-
-    variants = {}
-    for text in texts:
-        name, *rest = re.split(r":(?:\s|$)", text.strip(), maxsplit=1)  # the colon of a URL has no space after it
-        if not rest:
-            typos = (model for model in get_close_matches(name.lower(), MODELS, cutoff=0.75) if model != name.lower())
-            if meant := next(typos, None):
-                raise BadParameter(
-                    f"did you mean {meant}? If {name!r} is only a name, write '{name}:'", param_hint="VARIANT"
-                )
-            rest = [name if "=" in name else f"model={name.lower()}" if name.lower() in MODELS else ""]
-        if name in variants:
-            raise BadParameter(f"two variants are called {name!r}", param_hint="VARIANT")
-        try:
-            variants[name] = flags.parse_pairs(shlex.split(rest[0]), "VARIANT")
-        except ValueError as error:
-            raise BadParameter(f"{text!r} has an open quote or ends in a backslash", param_hint="VARIANT") from error
-    return variants

@@ -1,18 +1,14 @@
-"""The arguments and flags that several question-answering commands share."""
+"""The flags that `train` and `compare` share."""
 
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from inspect import Signature, signature
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from typer import BadParameter, Option
 
-StoreArgument = Annotated[str, Argument(metavar="STORE", help="A feature store: a path or a URL.")]
-QuestionsArgument = Annotated[str, Argument(metavar="QUESTIONS", help="A table as CSV, JSON Lines or Parquet.")]
-RunArgument = Annotated[str, Argument(metavar="RUN_DIR", help="The folder of a training run.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out questions whose video isn't in the store.")]
+from framesift.cli.commands.flags import Device, SkipMissing
+
 ByModel = partial(Option, show_default="the model's")
 
 

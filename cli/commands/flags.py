@@ -1,0 +1,16 @@
+"""The arguments and flags that several commands share."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+StoreArgument = Annotated[str, Argument(metavar="STORE", help="A feature store: a path or a URL.")]
+QuestionsArgument = Annotated[str, Argument(metavar="QUESTIONS", help="A table as CSV, JSON Lines or Parquet.")]
+RunArgument = Annotated[str, Argument(metavar="RUN_DIR", help="The folder of a training run.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out questions whose video isn't in the store.")]
+Samples = Annotated[int | None, Option(min=1, max=256, help="Sample points for each video.  [default: 8]")]
+SamplerKind = Annotated[
+    Literal["saliency", "uniform", "hcrn"] | None, Option(help="How to place them.  [default: saliency]")
+]

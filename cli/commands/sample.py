@@ -1,0 +1,41 @@
+"""`framesift sample`: where a video's sample points fall."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from framesift.cli.commands.flags import SamplerKind, Samples
+
+app = typer.Typer()
+
+
+@app.command()
+def sample(
+    video: str,
+    samples: Samples = None,
+    sampler: SamplerKind = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with the saliency curve.")] = False,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the curve with its picked frames.")] = None,
+    frames: Annotated[Path | None, Option(metavar="DIR", help="Save the picked frames as PNG.")] = None,
+) -> None:
+    """Show where a video's sample points fall. Needs no networks."""
+    from framesift.cli.plots.sampling import plot_sampling, save_frames
+    from framesift.pipeline import sample_video
+    from framesift.schemas import Sampler
+
+    usual = Sampler()
+    found = sample_video(video, Sampler(sampler or usual.kind, samples or usual.samples), pictures=bool(plot or frames))
+    if plot:
+        plot_sampling(found, plot)
+    if frames:
+        save_frames(found, frames)
+    if as_json:
+        lists = {key: getattr(found, key).tolist() for key in ("frame_index", "timestamp", "saliency")}
+        print(json.dumps({"frames": found.frames, **lists}))
+        return
+    print(f"{found.frames} frames\nsample   frame   seconds")
+    for number, (frame, seconds) in enumerate(zip(found.frame_index, found.timestamp, strict=True)):
+        print(f"{number:6} {frame:7} {seconds:9.3f}")
