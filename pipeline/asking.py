@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from framesift.models.qa.answering import Answer, answer, pose
 from framesift.models.qa.run import Run, open_run
+from framesift.models.qa.scoring.answers import Answer, answer, pose
 from framesift.pipeline.worker.extractor import extract_video
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.locations import Location

@@ -16,7 +16,8 @@ from typer.main import get_command
 from framesift.cli.demo.scenes import random_scenes, write_video
 from framesift.cli.main import app, main
 from framesift.models import register_backbone
-from framesift.models.qa import planning, settings
+from framesift.models.qa import settings
+from framesift.models.qa.training import plan
 from framesift.models.recipes import resolver
 from framesift.pipeline import extract
 from framesift.schemas.questions import read_questions
@@ -38,7 +39,7 @@ def workplace(tmp_path_factory):
     streams = {"appearance": {"network": "docs-pictures"}, "motion": {"network": "docs-clips"}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(resolver.RECIPES, "mstr", {"streams": streams})
-        patch.setattr(planning, "resolve_settings", small_settings)
+        patch.setattr(plan, "resolve_settings", small_settings)
         patch.chdir(tmp_path_factory.mktemp("docs"))
         write_data()
         yield
@@ -81,7 +82,7 @@ def run_commands(page, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def without_curves(monkeypatch):
-    monkeypatch.setattr("framesift.models.qa.trainer.draw_curves", lambda run: b"")
+    monkeypatch.setattr("framesift.models.qa.training.trainer.draw_curves", lambda run: b"")
 
 
 def test_the_readme_and_the_report_page(workplace, monkeypatch, tmp_path, capsys):

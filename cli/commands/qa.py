@@ -66,7 +66,7 @@ def evaluate(
 ) -> None:
     """Score a run, by question type, beside a guess that never sees the video."""
     from framesift.cli.commands.qa_text import caveats, describe_report
-    from framesift.models.qa import evaluation
+    from framesift.models.qa.scoring import evaluation
 
     if predictions:
         evaluation.check_predictions_file(predictions)

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from rich import progress
 
 from framesift.cli.console import messages, printable
-from framesift.models.qa.answering import Answer
-from framesift.models.qa.comparison import Comparison
-from framesift.models.qa.evaluation import Report
+from framesift.models.qa.compare.comparison import Comparison
 from framesift.models.qa.run import CURVES, HISTORY, Epoch, Run
-from framesift.models.qa.trainer import Progress
+from framesift.models.qa.scoring.answers import Answer
+from framesift.models.qa.scoring.evaluation import Report
+from framesift.models.qa.training.trainer import Progress
 
 FEW = 20
 ON_TRAINING = "are about training videos, so this is not a held-out score."

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from framesift.models.qa.answering import Answer
+from framesift.models.qa.scoring.answers import Answer
 from framesift.schemas import FramesiftError
 from framesift.schemas.questions.question import words
 

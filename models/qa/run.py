@@ -15,11 +15,11 @@ import torch
 from msgspec import Struct
 
 from framesift.models.hardware import is_out_of_memory
-from framesift.models.qa.locking import Confirm, sole_writer
-from framesift.models.qa.model import Problem, QaModel
+from framesift.models.qa.nets.model import Problem, QaModel
+from framesift.models.qa.nets.text import Vocabulary
 from framesift.models.qa.settings import Settings, model_class
 from framesift.models.qa.tasks import Task
-from framesift.models.qa.vocabulary import Vocabulary
+from framesift.models.qa.training.lock import Confirm, sole_writer
 from framesift.schemas import FramesiftError, Recipe, Store
 from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.io.folder import Folder

@@ -11,10 +11,10 @@ from framesift.schemas.errors import UsageError
 from framesift.schemas.io.locations import Location
 
 if TYPE_CHECKING:
-    from framesift.models.qa.model import QaModel
+    from framesift.models.qa.nets.model import QaModel
 
 # By name, so that listing them needs no torch.
-MODELS = {"mstr": "framesift.models.qa.mstr:Mstr", "tmcf": "framesift.models.qa.tmcf:Tmcf"}
+MODELS = {"mstr": "framesift.models.qa.nets.mstr:Mstr", "tmcf": "framesift.models.qa.nets.tmcf:Tmcf"}
 GLOVE, LEARNED_VECTORS = "glove", "none"
 
 Positive = Annotated[int, Meta(ge=1)]

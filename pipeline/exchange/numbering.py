@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from framesift.models.qa.matching import with_store_ids
+from framesift.models.qa.data.video_ids import with_store_ids
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.questions import Question, Questions
 from framesift.schemas.questions.table import as_rows

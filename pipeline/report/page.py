@@ -38,7 +38,7 @@ def write_report(
     store, run, review = open_store(location), None, None
     if run_dir is not None:  # first, so that a mistake doesn't wait for the decoding
         from framesift.models import open_run
-        from framesift.models.qa import reviewing
+        from framesift.models.qa.scoring import cases
         from framesift.pipeline.report import run_view
 
         run = open_run(run_dir)
@@ -46,7 +46,7 @@ def write_report(
         if not run.history:
             messages.print("The run has finished no epoch yet, so the page has no scores.")
         elif asked := questions or run.read_questions():
-            review = reviewing.review(run, store, asked, split=split, device=device)
+            review = cases.review(run, store, asked, split=split, device=device)
         else:
             messages.print("The run has no copy of its questions. Add --questions FILE for scores and answers.")
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from framesift.cli.commands.qa_text import caveats
 from framesift.cli.plots.answer import darkest, explain_grid, explain_rows, grids_over_frames, lit, rows_over_samples
-from framesift.models.qa import reviewing
-from framesift.models.qa.reviewing import Case, Review
 from framesift.models.qa.run import Run
+from framesift.models.qa.scoring import cases
+from framesift.models.qa.scoring.cases import Case, Review
 from framesift.pipeline.report.charts import epoch_chart
 from framesift.pipeline.report.previews import Preview, shown_samples
 
@@ -32,9 +32,9 @@ def training_view(run: Run) -> dict[str, Any]:
 
 def review_view(run: Run, review: Review, previews: Mapping[str, Preview]) -> dict[str, Any]:
     report, notes = review.report, caveats(review.report)
-    if review.videos > reviewing.MOST_VIDEOS:
+    if review.videos > cases.MOST_VIDEOS:
         notes.append(
-            f"These are the questions about a fixed sample of {reviewing.MOST_VIDEOS:,} of the {review.videos:,} "
+            f"These are the questions about a fixed sample of {cases.MOST_VIDEOS:,} of the {review.videos:,} "
             "videos. `framesift evaluate` scores them all."
         )
     if report.split == "val":

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from framesift.cli.main import app
 from framesift.cli.plots.answer import draw_answer, plot_answer
 from framesift.models import Answer, open_run
-from framesift.models.qa.model import Attention
+from framesift.models.qa.nets.model import Attention
 from framesift.schemas import FramesiftError
 from tests.models.qa.made_up import make_questions, make_store
 

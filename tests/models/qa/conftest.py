@@ -8,7 +8,7 @@ from tests.models.qa.made_up import SMALL, make_questions, make_store
 def without_curves():
     """Drawing them takes longer than these runs do. The test of the curves puts the drawing back."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("framesift.models.qa.trainer.draw_curves", lambda run: b"")
+        patch.setattr("framesift.models.qa.training.trainer.draw_curves", lambda run: b"")
         yield
 
 

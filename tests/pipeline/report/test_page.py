@@ -20,9 +20,9 @@ from typer.testing import CliRunner
 from framesift.cli.main import app
 from framesift.cli.plots.answer import draw_answer
 from framesift.models import answer, evaluate, train
-from framesift.models.qa import reviewing
-from framesift.models.qa.answering import Answer
-from framesift.models.qa.model import Attention
+from framesift.models.qa.nets.model import Attention
+from framesift.models.qa.scoring import cases
+from framesift.models.qa.scoring.answers import Answer
 from framesift.pipeline import extract, import_features
 from framesift.pipeline.decoding import pool
 from framesift.pipeline.report import originals
@@ -285,7 +285,7 @@ def test_what_a_score_is_of_is_said(report, tmp_path, monkeypatch):
     alone = report(store, "--run", run)
     assert "--questions" in alone["training"].text and alone["training"].all("svg") and not alone.all(id="scores")
 
-    monkeypatch.setattr(reviewing, "MOST_VIDEOS", 10)
+    monkeypatch.setattr(cases, "MOST_VIDEOS", 10)
     scores = report(store, "--run", run, "--questions", table, "--split", "train")["scores"]
     assert scores.texts("h2") == ["Scores on the training questions: not held out"]
     for note in ("20 questions are about training videos", "sample of 10 of the 32 videos", "were skipped"):

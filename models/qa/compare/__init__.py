@@ -1,0 +1,1 @@
+"""Several variants over several seeds, on the same splits."""

@@ -1,0 +1,156 @@
+"""The variants of a comparison: each is checked and planned, on the same splits, before any is trained."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from posixpath import splitext
+from typing import Any
+
+import torch
+
+from framesift.models.qa.data.contents import contents_of, has_file_hashes
+from framesift.models.qa.data.video_ids import by_content, in_store, with_store_ids
+from framesift.models.qa.run import find_manifest
+from framesift.models.qa.settings import Settings
+from framesift.models.qa.training.plan import Data, Plan, check_folder, choose_splits, plan_run, settle
+from framesift.schemas import FramesiftError, Store, UsageError
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.questions import Question, Split
+from framesift.schemas.questions.splits import select_task
+from framesift.schemas.store.reader import as_store
+
+SHARED = {"task": "--task", "split_seed": "--split-seed", "seed": "--seeds"}  # or the figures wouldn't compare
+
+Changes = Mapping[str, Any]  # `store`, fields of `Settings`, and the model's options
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    data: Data
+    plans: list[Plan]  # one for each seed
+    parameters: int
+
+
+def plan_variants(
+    store: Store,
+    questions: Sequence[Question],
+    folder: Folder,
+    variants: Mapping[str, Changes],
+    seeds: Sequence[int],
+    common: Mapping[str, Any],
+    skip_missing: bool,
+) -> list[Variant]:
+    """Writes nothing."""
+    if folder.is_local and os.path.isfile(folder.url):
+        raise FramesiftError(f"{folder} is a file. Name a folder for the runs.")
+    task, asked = select_task(questions, common.get("task"))
+    stores = {store.folder.url: store}
+    drafts: dict[str, tuple[str, list[tuple[Settings, str]]]] = {}
+    for name, changes in variants.items():
+        with blaming(name):
+            own = as_store(changes.get("store", store))
+            given = _merged(common, changes) | {"task": task}
+            seeded = [settle(given | {"seed": seed}) for seed in seeds]
+            draft = (stores.setdefault(own.folder.url, own).folder.url, seeded)
+            if twin := next((other for other in drafts if drafts[other] == draft), None):
+                raise UsageError(f"It is the same as {twin!r}. Say what differs, as in 'no SLC: slc=false'.")
+            drafts[name] = draft
+    runs = (_folder_of(folder, name, seed) for name in drafts for seed in seeds)
+    splits_of = partial(choose_splits, store=store, seed=seeded[0][0].split_seed, runs=runs)
+    shared = _shared_data(list(stores.values()), asked, splits_of, skip_missing)
+
+    planned = []
+    for name, (url, seeded) in drafts.items():
+        with blaming(name):
+            plans = [_plan(_folder_of(folder, name, each.seed), shared[url], each, source) for each, source in seeded]
+            with torch.random.fork_rng([]):
+                kinds = {plan.run.manifest.all_streams: plan.run for plan in plans}
+                parameters, *others = {sum(map(torch.numel, run.new_model().parameters())) for run in kinds.values()}
+            if others:
+                raise FramesiftError(
+                    "Its runs from framesift 0.2.0 read fewer streams than new ones. Give it a new name."
+                )
+            planned.append(Variant(name, shared[url], plans, parameters))
+    return planned
+
+
+@contextmanager
+def blaming(variant: str) -> Iterator[None]:
+    try:
+        yield
+    except FramesiftError as error:
+        raise type(error)(f"Variant {variant!r}: {error}") from error
+
+
+def _merged(common: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
+    """As `train` takes them. Whatever is not a setting is an option of the model."""
+    if fixed := sorted(changes.keys() & SHARED):
+        raise UsageError(f"It can't have its own {fixed[0]}. Give {SHARED[fixed[0]]} for the whole comparison.")
+    if not isinstance(changes.get("options", {}), Mapping):
+        raise UsageError("Give each option by its own name, as in slc=false.")
+    settings = {name: value for name, value in changes.items() if name in Settings.__struct_fields__}
+    options = {name: value for name, value in changes.items() if name not in (*settings, "store")}
+    return {**common, **settings, "options": {**(common.get("options") or {}), **changes.get("options", {}), **options}}
+
+
+def _shared_data(
+    stores: list[Store],
+    asked: list[Question],
+    splits_of: Callable[[list[Question]], dict[str, Split]],
+    skip_missing: bool,
+) -> dict[str, Data]:
+    """Stores may lack different videos, and name them differently. The splits are made once, by the first's names."""
+    first = with_store_ids(asked, stores[0])
+    in_each = [first, *(_in_other_store(asked, first, stores[0], store) for store in stores[1:])]
+    for number, store in enumerate(stores):
+        present = {row.video for row in in_store(in_each[number], store, skip_missing)}
+        is_kept = [row.video in present for row in in_each[number]]
+        in_each = [list(compress(named, is_kept)) for named in in_each]
+    splits, shared = splits_of(in_each[0]), {}
+    for store, named in zip(stores, in_each, strict=True):
+        pairs = zip(in_each[0], named, strict=True)
+        own = {row.video: splits[first.video] for first, row in pairs if first.video in splits}
+        shared[store.folder.url] = Data(store, named, own, skipped=len(asked) - len(named))
+    return shared
+
+
+def _in_other_store(asked: list[Question], first: list[Question], store: Store, other: Store) -> list[Question]:
+    """`first` are the rows by the ids of `store`. Imported features and converted files can only be found by name."""
+    named = with_store_ids(asked, other)
+    if not (has_file_hashes(store) and has_file_hashes(other)):
+        return named
+    rows = zip(first, by_content(first, contents_of(store), contents_of(other)), named, strict=True)
+    return [
+        by_name if same.video not in other and _is_converted(ours.video, by_name.video, other) else same
+        for ours, same, by_name in rows
+    ]
+
+
+def _is_converted(ours: str, theirs: str, other: Store) -> bool:
+    return theirs in other and splitext(ours)[1].lower() != splitext(theirs)[1].lower()
+
+
+def _folder_of(comparison: Folder, variant: str, seed: int) -> Folder:
+    """The hash keeps names apart that differ only in case or punctuation."""
+    letters = re.findall(r"\w+", variant[:40].lower())
+    name = "-".join([*letters, hashlib.sha256(ascii(variant).encode()).hexdigest()[:6]])
+    return Folder(f"{comparison.url}/{name}/seed-{seed}")
+
+
+def _plan(folder: Folder, data: Data, settings: Settings, vectors_source: str) -> Plan:
+    found = find_manifest(folder)
+    check_folder(folder, found, data.store, settings)
+    plan = plan_run(folder, found, data, settings, vectors_source)
+    history = plan.run.history
+    if any(plan.run.stops_after(history[:done]) for done in range(len(history))):
+        raise FramesiftError(
+            f"{folder} has had {len(history)} epochs, more than --epochs and --patience now allow. "
+            "Raise them again, or give the variant a new name."
+        )
+    return plan

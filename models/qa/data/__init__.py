@@ -1,0 +1,1 @@
+"""From questions and a store to batches."""

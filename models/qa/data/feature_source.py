@@ -1,0 +1,96 @@
+"""Where features wait during training: on the device, in memory, or in the store."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from framesift.models.hardware import usable_memory
+from framesift.models.qa.nets.model import QaModel
+from framesift.schemas import FramesiftError, Store, UsageError
+
+PLACES = ("auto", "device", "memory", "stream")
+SHARE_OF_MEMORY = 0.5  # the rest is for the model, its batches and everyone else
+READ_BYTES = 128 * 2**20
+
+
+class FeatureSource:
+    """What a model reads of some videos. Where they are kept changes the speed, and never the numbers."""
+
+    def __init__(
+        self, store: Store, videos: Sequence[str], model: QaModel, device: torch.device, place: str = "auto"
+    ) -> None:
+        if place not in PLACES:
+            raise UsageError(f"Features can't be kept in {place!r}. Choose from {', '.join(PLACES)}.")
+        self.store, self.device, self.condense = store, device, model.condense
+        self.rows = {video: row for row, video in enumerate(sorted(set(videos)))}
+        stored = {name: (store.recipe.sampler.samples, *store.recipe.streams[name].shape) for name in model.streams}
+        self.shapes = {name: self.condense(torch.zeros(1, *shape)).shape[1:] for name, shape in stored.items()}
+        self.read_at_once = max(1, READ_BYTES // (2 * sum(map(math.prod, stored.values()))))
+        self.video_bytes = 2 * sum(map(math.prod, self.shapes.values()))
+        self.place = _place_for(self.video_bytes * len(self.rows), device) if place == "auto" else place
+        self.kept = None if self.place == "stream" else self._read_all()
+
+    @property
+    def is_on_device(self) -> bool:
+        return self.place == "device" or (self.place == "memory" and self.device.type == "cpu")
+
+    def holds(self, store: Store, videos: Sequence[str], model: QaModel) -> bool:
+        """Whether it has all that the model would read."""
+        reads_alike = model.streams == list(self.shapes) and model.condense is self.condense
+        return store is self.store and reads_alike and self.rows.keys() >= set(videos)
+
+    def take(self, videos: Sequence[str]) -> dict[str, Tensor]:
+        """Each stream as (video, sample, ...), wherever it is kept."""
+        if self.kept is None:
+            return {name: _joined(list(self._read(videos, name))) for name in self.shapes}
+        rows = torch.tensor([self.rows[video] for video in videos])
+        rows = rows.to(self.device, non_blocking=True) if self.is_on_device else rows
+        return {name: values.index_select(0, rows) for name, values in self.kept.items()}
+
+    def _read(self, videos: Sequence[str], name: str) -> Iterator[Tensor]:
+        for start in range(0, len(videos), self.read_at_once):
+            yield self.condense(torch.from_numpy(self.store.read(videos[start : start + self.read_at_once], name)))
+
+    def _read_all(self) -> dict[str, Tensor]:
+        videos = list(self.rows)
+        where = self.device if self.is_on_device else "cpu"
+        try:
+            kept = {
+                name: torch.empty(len(videos), *shape, dtype=torch.float16, device=where)
+                for name, shape in self.shapes.items()
+            }
+        except RuntimeError as error:
+            size = self.video_bytes * len(videos) / 1e9
+            raise FramesiftError(
+                f"{size:.1f} GB of features don't fit in {self.place}. Use --features stream."
+            ) from error
+        for name, values in kept.items():
+            for slot, part in zip(values.split(self.read_at_once), self._read(videos, name), strict=False):
+                slot.copy_(part)
+        return kept
+
+
+class LatestSource:
+    """Runs that follow each other mostly read the same features, so the last ones stay loaded."""
+
+    def __init__(self, device: torch.device, place: str) -> None:
+        self.device, self.place = device, place
+        self.source: FeatureSource | None = None
+
+    def get(self, store: Store, videos: list[str], model: QaModel) -> FeatureSource:
+        if self.source is None or not self.source.holds(store, videos, model):
+            self.source = None  # the old one makes room first
+            self.source = FeatureSource(store, videos, model, self.device, self.place)
+        return self.source
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)  # cat would copy a lone part
+
+
+def _place_for(size: int, device: torch.device) -> str:
+    if device.type == "cuda" and size < SHARE_OF_MEMORY * torch.cuda.mem_get_info(device)[0]:
+        return "device"
+    return "memory" if size < SHARE_OF_MEMORY * usable_memory() else "stream"

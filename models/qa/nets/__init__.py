@@ -1,0 +1,1 @@
+"""The networks that answer questions, and what they are made of."""

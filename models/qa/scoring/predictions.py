@@ -1,0 +1,33 @@
+"""Running a model over many questions."""
+
+from collections.abc import Sequence
+
+import torch
+
+from framesift.models.qa.data.batches import Example, load
+from framesift.models.qa.data.feature_source import FeatureSource
+from framesift.models.qa.nets.model import QaModel
+from framesift.models.qa.tasks import Ranking
+from framesift.schemas.questions import Question
+
+# A GPU needs large batches to be busy; a CPU is fastest while a batch fits its cache.
+BATCHES_AT_ONCE = {"cuda": 16, "cpu": 1}
+
+
+@torch.no_grad()
+def predict(
+    model: QaModel, questions: Sequence[Question], examples: Sequence[Example], features: FeatureSource, batch_size: int
+) -> tuple[list[Ranking], float]:
+    """Each question's best answer, and the mean loss. Always in float32, whatever the training used."""
+    model.eval()
+    # Questions about one video share its projection, so they go together.
+    order = sorted(range(len(examples)), key=lambda i: examples[i].video)
+    size = batch_size * (BATCHES_AT_ONCE[features.device.type] if features.is_on_device else 1)
+    groups = [order[start : start + size] for start in range(0, len(order), size)]
+    answers: dict[int, Ranking] = {}
+    loss = 0.0
+    for group, batch in zip(groups, load(([examples[i] for i in group] for group in groups), features), strict=True):
+        scores = model(batch).scores
+        answers.update(zip(group, model.task.decode(scores, [questions[i] for i in group]), strict=True))
+        loss += model.task.loss(scores, batch.target).item() * len(group)
+    return [answers[i] for i in range(len(examples))], loss / len(examples)
