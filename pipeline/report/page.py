@@ -10,8 +10,8 @@ from rich.filesize import decimal
 from framesift.cli.console import messages, printable
 from framesift.pipeline.report.charts import figure
 from framesift.pipeline.report.destination import check_destination
+from framesift.pipeline.report.filmstrips import data_url, make_previews, shown_samples
 from framesift.pipeline.report.originals import Sources
-from framesift.pipeline.report.previews import data_url, make_previews, shown_samples
 from framesift.pipeline.report.store_view import store_view
 from framesift.schemas import open_store
 from framesift.schemas.io.folder import write_file

@@ -9,7 +9,7 @@ from framesift.models.qa.run import Run
 from framesift.models.qa.scoring import cases
 from framesift.models.qa.scoring.cases import Case, Review
 from framesift.pipeline.report.charts import epoch_chart
-from framesift.pipeline.report.previews import Preview, shown_samples
+from framesift.pipeline.report.filmstrips import Preview, shown_samples
 
 BLOCK = 4  # samples in one table. A phone has room for one table, and a wide page sets two side by side.
 
