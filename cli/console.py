@@ -1,6 +1,5 @@
 """Messages and progress, which go to standard error. Results go to standard output."""
 
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,11 +14,6 @@ if TYPE_CHECKING:
 messages = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 LOG_SECONDS = 30  # between progress lines when standard error is a file
-
-
-def printable(text: str) -> str:
-    """Spells out the control characters that a file's name may hold, which a terminal would obey."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
 
 
 @contextmanager

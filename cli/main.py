@@ -12,11 +12,11 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from framesift.cli.commands import compare, exchange, extract, qa, sample, stores
-from framesift.cli.commands.report import report
-from framesift.cli.console import messages, printable
+from framesift.cli.commands import compare, exchange, extract, qa, report, sample, stores
+from framesift.cli.console import messages
 from framesift.cli.demo.command import demo
 from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
+from framesift.schemas.io.text import printable
 
 INTERRUPTED = 130
 
@@ -50,14 +50,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
 app.add_typer(extract.app)
-app.add_typer(sample.app)
-app.add_typer(stores.app)
-app.add_typer(qa.app)
-app.add_typer(compare.app)
-app.add_typer(exchange.app)
-app.add_typer(last := typer.Typer())  # commands of the app's own would be listed first
-last.command()(report)
-last.command()(demo)
+app.add_typer(others := typer.Typer())  # commands of the app's own would be listed before `extract`
+for function in (
+    sample.sample, stores.info, stores.verify, qa.train, qa.evaluate, qa.ask, compare.compare,
+    exchange.export, exchange.import_, report.report, demo,
+):  # fmt: skip
+    others.command(function.__name__.rstrip("_"))(function)
+app.add_typer(questions := typer.Typer(help="Work with question tables.", no_args_is_help=True), name="questions")
+questions.command("import")(qa.import_)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -79,7 +79,8 @@ def main() -> None:
     # Torch and Beam import a million objects that never die. Searching them for garbage costs over a second.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
-    logging.basicConfig(format="%(message)s")
+    # This handler looks up standard error each time, so a warning goes above a progress bar and not through it.
+    logging.root.addHandler(logging.lastResort or logging.StreamHandler())
     logging.getLogger("huggingface_hub").propagate = False  # it prints its messages itself
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's notice is as good as Ctrl-C
     try:

@@ -23,17 +23,26 @@ class Sampling:
     saliency: np.ndarray  # the same, smoothed
     pictures: list[np.ndarray]  # the picked frames, upright RGB
 
+    @property
+    def plot_height(self) -> float:
+        """Where a plot of the curves ends. A cut's spike would flatten the curve that matters."""
+        return 1.05 * min(self.differences.max(initial=0), 3 * self.saliency.max(initial=0)) or 1
+
 
 def sample_video(video: Location, sampler: Sampler | None = None, *, pictures: bool = True) -> Sampling:
     """Raises `BadVideoError` for a file that `extract` would reject."""
-    sampler, url = sampler or Sampler(), absolute(video)
+    url = absolute(video)
     try:
         with fetched(url) as (path, _):
-            reading, picked = read_picked(path, sampler, pictures)
+            return sample_file(path, sampler or Sampler(), pictures)
     except BadVideoError as error:
         raise BadVideoError(f"Can't use {storable(url)}: {error}.") from None
     except FileNotFoundError:
         raise FramesiftError(f"{storable(url)} does not exist.") from None
+
+
+def sample_file(path: str, sampler: Sampler, pictures: bool = True) -> Sampling:
+    reading, picked = read_picked(path, sampler, pictures)
     points, differences = reading.points, reading.differences
     saliency = smooth(differences, sampler.window)
     return Sampling(points.frames, points.frame_index, points.timestamp, differences, saliency, picked)

@@ -7,22 +7,19 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, BadParameter, Option
 
 from framesift.cli.commands import flags
 from framesift.cli.commands.training_flags import parse_pairs, with_training_flags
-from framesift.cli.console import messages, printable
+from framesift.cli.console import messages
+from framesift.schemas.io.text import printable
 
 VARIANT_HELP = (
     "Each is a name and what it changes, in quotes: 'no SLC: slc=false', 'small grid: store=grid2.zarr', "
     "'AMU: model=tmcf fusion=amu samb=false epochs=10'. A name alone changes nothing, unless it is a model's."
 )
 
-app = typer.Typer()
 
-
-@app.command()
 @with_training_flags
 def compare(
     store: flags.StoreArgument,
@@ -37,11 +34,11 @@ def compare(
     changes = _parse_variants(variants)
     _check_is_not_a_variant(out_dir)
     from framesift import models
-    from framesift.cli.commands.qa_text import comparison_notes, comparison_progress
+    from framesift.cli.commands.qa_text import comparison_notes, training_progress
 
-    with comparison_progress() as on_progress:
+    with training_progress() as show:
         comparison = models.compare(
-            store, questions, out_dir, changes, seeds=seeds, on_progress=on_progress, **training
+            store, questions, out_dir, changes, seeds=seeds, on_progress=lambda name, now: show(now, name), **training
         )
     notes = comparison_notes(comparison)
     if as_json:

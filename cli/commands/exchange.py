@@ -2,18 +2,15 @@
 
 from typing import Annotated, Literal
 
-import typer
 from typer import Argument, Option
 
 from framesift.cli.commands.stores import describe_store
-from framesift.cli.console import printable, progress_bar
-
-app = typer.Typer()
+from framesift.cli.console import progress_bar
+from framesift.schemas.io.text import printable
 
 QuestionsFile = Annotated[str | None, Option(metavar="FILE", help="A question table that numbers the videos.")]
 
 
-@app.command()
 def export(
     store: str,
     out: Annotated[str, Argument(help="A folder.")],
@@ -37,7 +34,6 @@ def export(
     print(f"{count} videos exported")
 
 
-@app.command("import")
 def import_(
     files: Annotated[list[str], Argument(metavar="FILES...", help="HCRN's two files, AMU's one, or their folder.")],
     store: str,

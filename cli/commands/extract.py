@@ -7,8 +7,9 @@ import typer
 from typer import Argument, Option
 
 from framesift.cli.commands.flags import SamplerKind, Samples
-from framesift.cli.console import extraction_progress, messages, printable
+from framesift.cli.console import extraction_progress, messages
 from framesift.schemas.errors import UsageError
+from framesift.schemas.io.text import printable
 
 if TYPE_CHECKING:
     from framesift.pipeline import Report

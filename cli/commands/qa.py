@@ -5,19 +5,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from framesift.cli.commands import flags
 from framesift.cli.commands.training_flags import with_training_flags
-from framesift.cli.console import messages, printable
-
-app = typer.Typer()
-questions_app = typer.Typer(help="Work with question tables.", no_args_is_help=True)
-app.add_typer(questions_app, name="questions")
+from framesift.cli.console import messages
+from framesift.schemas.io.text import printable
 
 
-@questions_app.command("import")
 def import_(
     files: Annotated[list[str], Argument(metavar="FILES...", help="A data set's files, or your own tables.")],
     out: Annotated[str, Argument(metavar="OUT.parquet", help="The table to write.")],
@@ -35,7 +30,6 @@ def import_(
         print(f"  {task:<12}{split:<10}{count:>9,}")
 
 
-@app.command()
 @with_training_flags
 def train(
     store: flags.StoreArgument,
@@ -53,7 +47,6 @@ def train(
     print(describe_run(run))
 
 
-@app.command()
 def evaluate(
     run_dir: flags.RunArgument,
     store: flags.StoreArgument,
@@ -65,8 +58,9 @@ def evaluate(
     device: flags.Device = "auto",
 ) -> None:
     """Score a run, by question type, beside a guess that never sees the video."""
-    from framesift.cli.commands.qa_text import caveats, describe_report
+    from framesift.cli.commands.qa_text import describe_report
     from framesift.models.qa.scoring import evaluation
+    from framesift.pipeline.report.caveats import caveats
 
     if predictions:
         evaluation.check_predictions_file(predictions)
@@ -78,7 +72,6 @@ def evaluate(
         messages.print(caveat)
 
 
-@app.command()
 def ask(
     run_dir: flags.RunArgument,
     video: Annotated[str, Argument(metavar="VIDEO", help="Any video file.")],

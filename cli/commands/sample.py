@@ -4,15 +4,11 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from framesift.cli.commands.flags import SamplerKind, Samples
 
-app = typer.Typer()
 
-
-@app.command()
 def sample(
     video: str,
     samples: Samples = None,
@@ -22,16 +18,21 @@ def sample(
     frames: Annotated[Path | None, Option(metavar="DIR", help="Save the picked frames as PNG.")] = None,
 ) -> None:
     """Show where a video's sample points fall. Needs no networks."""
-    from framesift.cli.plots.sampling import plot_sampling, save_frames
+    from PIL import Image
+
     from framesift.pipeline import sample_video
     from framesift.schemas import Sampler
 
     usual = Sampler()
     found = sample_video(video, Sampler(sampler or usual.kind, samples or usual.samples), pictures=bool(plot or frames))
     if plot:
+        from framesift.cli.plots.sampling import plot_sampling
+
         plot_sampling(found, plot)
     if frames:
-        save_frames(found, frames)
+        frames.mkdir(parents=True, exist_ok=True)
+        for number, picture in enumerate(found.pictures):
+            Image.fromarray(picture).save(frames / f"sample-{number:03d}.png", compress_level=1)
     if as_json:
         lists = {key: getattr(found, key).tolist() for key in ("frame_index", "timestamp", "saliency")}
         print(json.dumps({"frames": found.frames, **lists}))

@@ -8,15 +8,13 @@ import typer
 from rich.filesize import decimal
 from typer import Option
 
-from framesift.cli.console import messages, printable, progress_bar
-
-app = typer.Typer()
+from framesift.cli.commands.flags import AsJson
+from framesift.cli.console import messages, progress_bar
+from framesift.schemas.io.text import printable
 
 REJECTS_SHOWN = 20
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-@app.command()
 def info(store: str, as_json: AsJson = False) -> None:
     """Show what a store holds, and the recipe that made it."""
     from framesift.schemas import open_store
@@ -25,7 +23,6 @@ def info(store: str, as_json: AsJson = False) -> None:
     print(json.dumps(facts) if as_json else printable("\n".join(describe_store(facts))))
 
 
-@app.command()
 def verify(
     store: str,
     repair: Annotated[

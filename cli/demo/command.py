@@ -6,11 +6,13 @@ from typing import Annotated, Any
 import typer
 
 from framesift.cli.console import extraction_progress, messages
+from framesift.schemas.errors import FramesiftError
 
 # Half the paper's samples, a quarter of its width and a higher learning rate, so that two cores finish in minutes.
 VIDEOS = 160
 EXTRACTION: dict[str, Any] = {"recipe": "quick", "samples": 4}
 TRAINING: dict[str, Any] = {"options": {"size": 128}, "learning_rate": 1e-3, "batch_size": 16, "epochs": 12}
+MARKER = ".framesift_demo"
 
 
 def demo(
@@ -23,9 +25,9 @@ def demo(
     from framesift.cli.plots.answer import plot_answer
     from framesift.cli.plots.sampling import plot_sampling
     from framesift.models.qa.run import CURVES
-    from framesift.pipeline.report.page import write_report
     from framesift.schemas.questions import write_questions
 
+    folder = folder.expanduser()
     videos, table, store, run_dir = (folder / name for name in ("videos", "questions.parquet", "store.zarr", "run"))
     _claim(folder)
 
@@ -53,7 +55,7 @@ def demo(
     sampling = pipeline.sample_video(video, run.recipe.sampler)
     plot_sampling(sampling, folder / "sampling.png")
     plot_answer(answers[0], sampling.pictures, folder / "answer.png")
-    write_report(store, folder / "report.html", run_dir, videos=4)
+    pipeline.write_report(store, folder / "report.html", run=run, videos=4)
     print(f"\nOpen {folder / 'report.html'} for the store and the run on one page.")
     print(f"Pictures: {folder / 'answer.png'}, {folder / 'sampling.png'} and {run_dir / CURVES}")
     print(f"\nAbout {video}, which is not in the store:")
@@ -64,10 +66,9 @@ def demo(
 
 def _claim(folder: Path) -> None:
     """The demo's file names are common ones, so it keeps out of a folder where they could be the user's own."""
-    from framesift.schemas.errors import FramesiftError
+    from framesift.schemas.io.folder import Folder
 
-    marker = folder / ".framesift_demo"
-    if not marker.exists() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    place = Folder(folder)
+    if not place.is_free() and not place.has(MARKER):
         raise FramesiftError(f"{folder} exists and is not the demo's. Name a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    marker.touch()
+    place.write(MARKER, b"")

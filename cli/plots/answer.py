@@ -10,15 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from framesift.models.qa.scoring.answers import Answer
+from framesift.pipeline.report.attention import darkest, explain_grid, explain_rows, lit, maps_of
 from framesift.schemas import FramesiftError
-from framesift.schemas.questions.question import words
 
 COLUMNS, INCHES = 8, 12  # the most frames in a row, and its width
 TITLE, HEADING = 0.7, 0.7  # inches above the first panel, and around each one's content
 MOST_PIXELS = 30_000  # of height
-GRID = ("sample", "y", "x")
-DIMMEST = 0.15
-MOST_WORDS, MOST_LETTERS = 30, 24  # a longer question shows its last words, which the answer follows from
 
 
 def plot_answer(answer: Answer, pictures: Sequence[np.ndarray], path: Path) -> None:
@@ -34,7 +31,7 @@ def plot_answer(answer: Answer, pictures: Sequence[np.ndarray], path: Path) -> N
 
 def draw_answer(answer: Answer, pictures: Sequence[np.ndarray]) -> Figure:
     """Each sample is a column, with its frame on top and its weights below. Many samples make several such blocks."""
-    grids, rows = grids_over_frames(answer), rows_over_samples(answer)
+    grids, rows = maps_of(answer)
     height, width = pictures[0].shape[:2]
     column = INCHES / min(max(len(pictures), COLUMNS // 2), COLUMNS)
     strip = column * min(height / width, 1.8) + HEADING
@@ -70,46 +67,6 @@ def draw_answer(answer: Answer, pictures: Sequence[np.ndarray]) -> Figure:
             frames = [f"frame {index}" for index in answer.frame_index[block]]
             _draw_rows(next_axes(f"Temporal attention. {explain_rows(answer)}", 0.3 * len(rows), frames), rows, block)
     return figure
-
-
-def explain_grid(cells: np.ndarray) -> str:
-    return f"A frame's {cells.size} cells share 100%, and brighter is more. No focus gives each {1 / cells.size:.0%}."
-
-
-def explain_rows(answer: Answer) -> str:
-    if any(dims == ("word", "sample") for dims, _ in answer.attention.values()):
-        return "A row says how much each frame counted as a word was read. One word's rows share 100%."
-    return f"A row says how much each frame counted in a stream. No focus gives each {1 / len(answer.frame_index):.0%}."
-
-
-def darkest(rows: list[tuple[str, np.ndarray]]) -> float:
-    """The weight that gets the full colour. An even spread should look pale."""
-    return max(max(float(weights.max()), 3 / len(weights)) for _, weights in rows)
-
-
-def grids_over_frames(answer: Answer) -> dict[str, np.ndarray]:
-    grids = {name: weights.numpy() for name, (dims, weights) in answer.attention.items() if dims == GRID}
-    return {name: cells for name, cells in grids.items() if cells[0].size > 1}  # one cell leaves nothing to choose
-
-
-def rows_over_samples(answer: Answer) -> list[tuple[str, np.ndarray]]:
-    rows = []
-    for name, (dims, weights) in answer.attention.items():
-        if dims == ("sample",):
-            rows.append((name, weights.numpy()))
-        elif dims == ("word", "sample"):
-            labels = (f"{name}: {word[:MOST_LETTERS]}" for word in words(answer.question))
-            rows += list(zip(labels, weights.numpy(), strict=False))[-MOST_WORDS:]
-    return rows
-
-
-def lit(picture: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """Dims each cell of the picture by its weight. The networks see the whole frame, so the cells tile it."""
-    height, width = picture.shape[:2]
-    # One scale for all frames, so that no focus is dim. The root lets a share of a few percent show.
-    light = DIMMEST + (1 - DIMMEST) * np.sqrt(cells)
-    light = light[np.arange(height) * len(cells) // height][:, np.arange(width) * cells.shape[1] // width]
-    return ((picture * 0.75 + 64) * light[..., None]).astype(np.uint8)  # lifted, so that it shows on black too
 
 
 def _draw_strip(axes: Axes, pictures: Sequence[np.ndarray]) -> None:

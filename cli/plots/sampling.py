@@ -1,22 +1,19 @@
-"""Pictures of a video's sampling."""
+"""A picture of a video's sampling: its saliency curve, and the picked frames."""
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from matplotlib.figure import Figure
+from PIL import Image, ImageOps
+
+from framesift.pipeline import Sampling
 from framesift.schemas.errors import UsageError
-
-if TYPE_CHECKING:
-    from framesift.pipeline import Sampling
 
 FRAMES_IN_A_ROW = 8
 CURVE, POINT = "#1f5fa8", "#d9480f"
 
 
-def plot_sampling(sampling: "Sampling", path: Path) -> None:
-    from matplotlib.figure import Figure
-    from PIL import Image, ImageOps
-
+def plot_sampling(sampling: Sampling, path: Path) -> None:
     columns = min(len(sampling.pictures), FRAMES_IN_A_ROW)
     rows = math.ceil(len(sampling.pictures) / columns)
     height, width = sampling.pictures[0].shape[:2]
@@ -31,9 +28,7 @@ def plot_sampling(sampling: "Sampling", path: Path) -> None:
     curve.plot(sampling.saliency, color=CURVE, linewidth=2, label="saliency")
     edge = curve.get_xaxis_transform()
     curve.vlines(sampling.frame_index, 0, 1, transform=edge, color=POINT, linewidth=1, label="sample point")
-    # A cut's spike would flatten the curve that matters.
-    top = min(sampling.differences.max(initial=0), 3 * sampling.saliency.max(initial=0))
-    curve.set(xlabel="frame", ylabel="luma levels", xlim=(-0.5, sampling.frames - 0.5), ylim=(0, 1.05 * top or 1))
+    curve.set(xlabel="frame", ylabel="luma levels", xlim=(-0.5, sampling.frames - 0.5), ylim=(0, sampling.plot_height))
     curve.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=3, frameon=False)
 
@@ -44,11 +39,3 @@ def plot_sampling(sampling: "Sampling", path: Path) -> None:
         cell.set_axis_off()
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)
-
-
-def save_frames(sampling: "Sampling", folder: Path) -> None:
-    from PIL import Image
-
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, picture in enumerate(sampling.pictures):
-        Image.fromarray(picture).save(folder / f"sample-{number:03d}.png", compress_level=1)

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from framesift.pipeline.preview import Sampling
+
 BINS, MOST_POINTS, MOST_DOTS = 30, 400, 40
 SKEW = 20  # times the median, from which the largest value would squeeze all others into a bar or two
 
@@ -89,12 +91,11 @@ def value_histogram(values: np.ndarray, counts: np.ndarray) -> Chart:
     return Chart(x, y, _bars(edges, edges, shares, [f"{share:.1%}" for share in shares]))
 
 
-def saliency_chart(differences: np.ndarray, saliency: np.ndarray, frame_index: np.ndarray) -> Chart:
-    # A cut's spike would flatten the curve that matters.
-    top = 1.05 * min(differences.max(initial=0), 3 * saliency.max(initial=0))
-    lines = [Line("faint", _peaks(differences)), Line("first", _peaks(saliency))]
-    x, y = axis("frame", 0, len(differences), whole=True, steps=6), axis("change in luma", 0, top, steps=3)
-    return Chart(x, y, lines=lines, marks=frame_index.tolist())
+def saliency_chart(sampling: Sampling) -> Chart:
+    lines = [Line("faint", _peaks(sampling.differences)), Line("first", _peaks(sampling.saliency))]
+    x = axis("frame", 0, len(sampling.differences), whole=True, steps=6)
+    y = axis("change in luma", 0, sampling.plot_height, steps=3)
+    return Chart(x, y, lines=lines, marks=sampling.frame_index.tolist())
 
 
 def epoch_chart(title: str, curves: dict[str, list[float]], best: int, shares: bool = False) -> Chart:

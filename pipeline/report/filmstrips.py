@@ -1,23 +1,27 @@
-"""Videos made small enough for a page."""
+"""A video made small enough for a page: its saliency curve, and a strip of its picked frames."""
 
 import base64
 import io
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from PIL import Image
 
-from framesift.cli.console import progress_bar
 from framesift.pipeline.report.charts import Chart, saliency_chart
 from framesift.pipeline.report.originals import SourceError, Sources
+from framesift.schemas.io.text import printable
 from framesift.schemas.io.threads import ahead
+
+log = logging.getLogger("framesift")
 
 MOST_FRAMES, PIXELS = 24, 224  # of a video, and along a frame's longer side
 
 
 @dataclass(frozen=True, eq=False)
-class Preview:
+class Filmstrip:
     problem: str = ""  # why there is nothing else
     chart: Chart | None = None
     pictures: list[np.ndarray] = field(default_factory=list)  # of the shown samples
@@ -28,13 +32,17 @@ def shown_samples(samples: int) -> list[int]:
     return np.linspace(0, samples - 1, min(samples, MOST_FRAMES)).round().astype(int).tolist()
 
 
-def make_previews(sources: Sources, ids: Sequence[str]) -> dict[str, Preview]:
-    previews = {}
-    with progress_bar("Decoding") as update:
-        for video_id, preview in zip(ids, ahead(lambda video_id: _preview(sources, video_id), ids), strict=True):
-            previews[video_id] = preview
-            update(len(previews), len(ids))
-    return previews
+def make_filmstrips(
+    originals: Sources, ids: Sequence[str], on_progress: Callable[[int, int], None] | None
+) -> dict[str, Filmstrip]:
+    filmstrips = {}
+    for video_id, filmstrip in zip(ids, ahead(partial(_filmstrip, originals), ids), strict=True):
+        filmstrips[video_id] = filmstrip
+        if on_progress:
+            on_progress(len(filmstrips), len(ids))
+    if problems := [filmstrip.problem for filmstrip in filmstrips.values() if filmstrip.problem]:
+        log.warning("%d of %d videos are shown without frames. %s", len(problems), len(ids), printable(problems[0]))
+    return filmstrips
 
 
 def data_url(picture: np.ndarray) -> str:
@@ -43,14 +51,14 @@ def data_url(picture: np.ndarray) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _preview(sources: Sources, video_id: str) -> Preview:
+def _filmstrip(originals: Sources, video_id: str) -> Filmstrip:
     try:
-        found = sources.sampling(video_id)
+        found = originals.sampling(video_id)
     except SourceError as error:
-        return Preview(problem=str(error))
+        return Filmstrip(problem=str(error))
     shown = shown_samples(len(found.pictures))
-    return Preview(
-        chart=saliency_chart(found.differences, found.saliency, found.frame_index),
+    return Filmstrip(
+        chart=saliency_chart(found),
         pictures=[_small(found.pictures[sample]) for sample in shown],
         captions=[f"{found.frame_index[sample]} · {found.timestamp[sample]:.1f} s" for sample in shown],
     )

@@ -1,70 +1,77 @@
 """Gathers the page's parts, and writes it."""
 
-import re
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 from markupsafe import Markup
 from rich.filesize import decimal
 
-from framesift.cli.console import messages, printable
 from framesift.pipeline.report.charts import figure
 from framesift.pipeline.report.destination import check_destination
-from framesift.pipeline.report.filmstrips import data_url, make_previews, shown_samples
+from framesift.pipeline.report.filmstrips import data_url, make_filmstrips, shown_samples
 from framesift.pipeline.report.originals import Sources
 from framesift.pipeline.report.store_view import store_view
-from framesift.schemas import open_store
+from framesift.schemas.errors import UsageError
 from framesift.schemas.io.folder import write_file
 from framesift.schemas.io.locations import Location, redact
+from framesift.schemas.io.text import printable
+from framesift.schemas.questions import Questions
 from framesift.schemas.recipe import IMPORTED
+from framesift.schemas.store.reader import Store, as_store
 from framesift.schemas.store.statistics import seeded_sample
 
+if TYPE_CHECKING:
+    from framesift.models import Run
+
+MOST_VIDEOS = 200
 MOST_LETTERS = 2000  # of any one text
-REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")  # they make a name read as another
+REORDERING = "\u202a-\u202e\u2066-\u2069"  # these characters make a name read as another
 
 
 def write_report(
-    location: Location,
+    store: Store | Location,
     out: Location,
-    run_dir: Location | None = None,
-    questions: Location | None = None,
     *,
-    split: str = "test",
+    run: "Run | Location | None" = None,
+    questions: Questions | None = None,
+    split: str | None = None,
     videos: int = 8,
     root: Location | None = None,
     device: str = "auto",
+    on_progress: Callable[[int, int], None] | None = None,
 ) -> None:
-    check_destination(location, out)
-    store, run, review = open_store(location), None, None
-    if run_dir is not None:  # first, so that a mistake doesn't wait for the decoding
+    """Writes the page `out`. `on_progress` gets the number of videos decoded, and their total.
+
+    A `run` is scored on `questions`, or else its own, of the test `split` unless another is named.
+    Frames of so many `videos` are shown, from the files that the store names, or those below `root`.
+    """
+    if run is None and (questions is not None or split):
+        raise UsageError("--questions and --split need a run to score. Add --run RUN_DIR.")
+    if not 0 <= videos <= MOST_VIDEOS:
+        raise UsageError(f"--videos must be from 0 to {MOST_VIDEOS}.")
+    check_destination(store.folder.url if isinstance(store, Store) else store, out)
+    store, review = as_store(store), None
+    if run is not None:  # first, so that a mistake doesn't wait for the decoding
         from framesift.models import open_run
-        from framesift.models.qa.scoring import cases
         from framesift.pipeline.report import run_view
 
-        run = open_run(run_dir)
-        run.check_store(store)
-        if not run.history:
-            messages.print("The run has finished no epoch yet, so the page has no scores.")
-        elif asked := questions or run.read_questions():
-            review = cases.review(run, store, asked, split=split, device=device)
-        else:
-            messages.print("The run has no copy of its questions. Add --questions FILE for scores and answers.")
+        run = open_run(run)
+        review = run_view.review_if_possible(run, store, questions, split or "test", device)
 
     is_imported = all(stream.network == IMPORTED for stream in store.recipe.streams.values())
     sample = [] if is_imported else seeded_sample(store, videos)
     asked_about = [case.question.video for case in review.right + review.wrong] if review else []
-    previews = make_previews(Sources(store, root), list(dict.fromkeys(sample + asked_about))) if sample else {}
-    if problems := [preview.problem for preview in previews.values() if preview.problem]:
-        messages.print(printable(f"{len(problems)} of {len(previews)} videos are shown without frames. {problems[0]}"))
+    ids = list(dict.fromkeys(sample + asked_about))
+    filmstrips = make_filmstrips(Sources(store, root), ids, on_progress) if sample else {}
 
     page = _templates().get_template("page.html").render(
         store_view(store),
-        location=str(store.folder),
         is_imported=is_imported,
-        sample=[(store.record(video_id), previews[video_id]) for video_id in sample],
+        sample=[(store.record(video_id), filmstrips[video_id]) for video_id in sample],
         frames_shown=len(shown_samples(store.recipe.sampler.samples)),
         training=run and run_view.training_view(run),
-        review=run and review and run_view.review_view(run, review, previews),
+        review=run and review and run_view.review_view(run, review, filmstrips),
     )  # fmt: skip
     write_file(out, page.encode(errors="backslashreplace"))
 
@@ -93,7 +100,7 @@ def _fit_to_show(value: Any) -> Any:
     """Every value passes through here before it is escaped, so no template can forget to drop a credential."""
     if not isinstance(value, str) or isinstance(value, Markup):
         return value
-    text = REORDERING.sub(lambda match: ascii(match[0])[1:-1], printable(redact(value)))
+    text = printable(redact(value), also=REORDERING)
     return text if len(text) <= MOST_LETTERS else f"{text[:MOST_LETTERS]}…"
 
 

@@ -1,17 +1,33 @@
 """What the page's templates are told about a run. Only this part needs torch."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
-from framesift.cli.commands.qa_text import caveats
-from framesift.cli.plots.answer import darkest, explain_grid, explain_rows, grids_over_frames, lit, rows_over_samples
 from framesift.models.qa.run import Run
 from framesift.models.qa.scoring import cases
 from framesift.models.qa.scoring.cases import Case, Review
+from framesift.pipeline.report.attention import darkest, explain_grid, explain_rows, lit, maps_of
+from framesift.pipeline.report.caveats import caveats
 from framesift.pipeline.report.charts import epoch_chart
-from framesift.pipeline.report.filmstrips import Preview, shown_samples
+from framesift.pipeline.report.filmstrips import Filmstrip, shown_samples
+from framesift.schemas import Store
+from framesift.schemas.questions import Questions
+
+log = logging.getLogger("framesift")
 
 BLOCK = 4  # samples in one table. A phone has room for one table, and a wide page sets two side by side.
+
+
+def review_if_possible(run: Run, store: Store, questions: Questions | None, split: str, device: str) -> Review | None:
+    run.check_store(store)
+    if not run.history:
+        log.warning("The run has finished no epoch yet, so the page has no scores.")
+    elif questions is None and not (questions := run.read_questions()):
+        log.warning("The run has no copy of its questions. Add --questions FILE for scores and answers.")
+    else:
+        return cases.review(run, store, questions, split=split, device=device)
+    return None
 
 
 def training_view(run: Run) -> dict[str, Any]:
@@ -30,7 +46,7 @@ def training_view(run: Run) -> dict[str, Any]:
     return view | {"best": best, "epochs": len(history), "charts": charts}
 
 
-def review_view(run: Run, review: Review, previews: Mapping[str, Preview]) -> dict[str, Any]:
+def review_view(run: Run, review: Review, filmstrips: Mapping[str, Filmstrip]) -> dict[str, Any]:
     report, notes = review.report, caveats(review.report)
     if review.videos > cases.MOST_VIDEOS:
         notes.append(
@@ -45,18 +61,18 @@ def review_view(run: Run, review: Review, previews: Mapping[str, Preview]) -> di
         "notes": notes,
         "by_type": rows,
         "full_bar": 1 if report.metric == "accuracy" else max(max(row[2:]) for row in rows) or 1,
-        "right": [_case(run, case, previews.get(case.question.video, Preview())) for case in review.right],
-        "wrong": [_case(run, case, previews.get(case.question.video, Preview())) for case in review.wrong],
+        "right": [_case(run, case, filmstrips) for case in review.right],
+        "wrong": [_case(run, case, filmstrips) for case in review.wrong],
     }
 
 
-def _case(run: Run, case: Case, preview: Preview) -> dict[str, Any]:
-    answer, shown = case.answer, shown_samples(run.recipe.sampler.samples)
-    grids, rows = grids_over_frames(answer), rows_over_samples(answer)
-    pictures = dict(zip(shown, preview.pictures, strict=False))  # none where the video's frames can't be had
+def _case(run: Run, case: Case, filmstrips: Mapping[str, Filmstrip]) -> dict[str, Any]:
+    answer, filmstrip = case.answer, filmstrips.get(case.question.video, Filmstrip())
+    shown, (grids, rows) = shown_samples(run.recipe.sampler.samples), maps_of(answer)
+    pictures = dict(zip(shown, filmstrip.pictures, strict=False))  # none where the video's frames can't be had
     # Imported features don't say which frames they came from.
     numbers = [answer.frame_index[s] if answer.frame_index[s] >= 0 else f"#{s + 1}" for s in shown]
-    headings = dict(zip(shown, preview.captions or numbers, strict=True))
+    headings = dict(zip(shown, filmstrip.captions or numbers, strict=True))
 
     def block(samples: list[int]) -> dict[str, Any]:
         return {
@@ -74,7 +90,7 @@ def _case(run: Run, case: Case, preview: Preview) -> dict[str, Any]:
         "question": case.question,
         "answer": answer,
         "is_from_training": case.is_from_training,
-        "problem": preview.problem,
+        "problem": filmstrip.problem,
         "blocks": blocks if pictures or grids or rows else [],
         "darkest": rows and darkest(rows),
         "about_grids": {name: explain_grid(cells[0]) for name, cells in grids.items()},

@@ -11,6 +11,7 @@ from framesift.schemas.store.statistics import durations, rejects_by_reason, sur
 
 def store_view(store: Store) -> dict[str, Any]:
     return {
+        "location": str(store.folder),
         "info": store.info(),
         "recipe": store.recipe,
         "rejects": rejects_by_reason(store),

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from framesift.cli.commands.qa_text import caveats, describe_run
+from framesift.cli.commands.qa_text import describe_run
 from framesift.models import compare, evaluate, open_run, train
 from framesift.models.qa.scoring.cases import review
+from framesift.pipeline.report.caveats import caveats
 from framesift.schemas import FramesiftError, open_store
 from tests import stores
 from tests.models.qa.made_up import SHAPES, SMALL, assert_same_weights, make_questions, make_store
