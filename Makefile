@@ -14,8 +14,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/framesift demo
 
+# With no cached bytecode, each process that a test starts would compile torch and Beam anew.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 # mypy can't follow setup.py's package_dir, so it gets a folder of links under the installed name.
 lint: install

@@ -11,8 +11,8 @@ import apache_beam as beam
 
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.pipeline import ExtractToStore, extract
-from framesift.pipeline.worker.extractor import Extractor, Settings, shared_extractor
-from framesift.schemas import Record
+from framesift.pipeline.plan.settings import WorkerSettings
+from framesift.pipeline.worker.extractor import Extractor
 
 SEEDED = {"appearance_weights": "random", "motion_weights": "random"}
 
@@ -28,12 +28,10 @@ def users_pipeline(paths, store):
 
 def bare_functions(paths, store):
     """No Beam and no store."""
-    with shared_extractor(Settings(resolve_recipe("mstr", SEEDED))) as extractor:
+    with Extractor(WorkerSettings(resolve_recipe("mstr", SEEDED))) as extractor:
         extractor.load_networks()
-        for _ in extractor.threads.map(
-            lambda path: extractor.extract(Record(path, "pending", path, 0, ""), path), paths
-        ):
-            pass
+        for outcome in [extractor.submit_file(path) for path in paths]:
+            outcome.result()
 
 
 def main(name, videos, store):

@@ -81,6 +81,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     # This handler looks up standard error each time, so a warning goes above a progress bar and not through it.
     logging.root.addHandler(logging.lastResort or logging.StreamHandler())
+    # Beam warns about BigQuery, which we don't use, whenever it is imported without its cloud extra.
+    logging.getLogger().addFilter(lambda record: not str(record.msg).startswith("apitools not found"))
     logging.getLogger("huggingface_hub").propagate = False  # it prints its messages itself
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's notice is as good as Ctrl-C
     try:

@@ -1,29 +1,26 @@
-"""`extract`: the main job as one call."""
+"""`extract`: the main job as one call. List, plan, run, publish."""
 
 import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cache
 from threading import Lock
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
-from framesift.models.recipes.resolver import RecipeChanges
-from framesift.pipeline.plan.jobs import Request, finish_job, start_job
-from framesift.pipeline.plan.work import Plan
-from framesift.pipeline.worker.extractor import Settings, shared_extractor
+from framesift.pipeline.beam import checks
+from framesift.pipeline.beam.runners import choose_runner, run_job
+from framesift.pipeline.plan.jobs import finish_job, start_job
+from framesift.pipeline.plan.options import ExtractOptions
+from framesift.pipeline.plan.settings import checked, settings_for
+from framesift.pipeline.plan.work import JobPlan, list_videos, make_plan
+from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.io.locations import Location
-from framesift.schemas.recipe import Recipe
-from framesift.schemas.store.header import Precision
-from framesift.schemas.store.index import Index
+from framesift.schemas.store.index import Index, read_index
 from framesift.schemas.store.records import Record
-
-if TYPE_CHECKING:
-    from framesift.pipeline.beam.runners import Runner
 
 
 @dataclass(frozen=True)
@@ -51,102 +48,71 @@ def extract(
     videos: Location | Iterable[Location] | None,
     store: Location,
     *,
-    recipe: Recipe | Location | None = None,
-    regenerate_from: Location | None = None,
-    root: Location | None = None,
-    precision: str = "auto",
-    device: str = "auto",
-    shard_size: int | None = None,
-    retry_rejected: bool = False,
-    replace: bool = False,
-    skip_missing: bool = False,
     gpu: str | None = None,
     beam_args: Sequence[str] = (),
     on_progress: Callable[[Progress], None] | None = None,
-    **changes: Unpack[RecipeChanges],
+    **options: Unpack[ExtractOptions],
 ) -> Report:
     """Extracts files, folders, globs or lists of videos into a store. Called again, it resumes or adds.
 
     Each option is the `framesift extract` flag of that name. With `regenerate_from`, `videos` is None.
     A bad video is in the report; any other failure raises `FramesiftError` or `OSError`.
     """
-    start = time.perf_counter()
-    if (videos is None) == (regenerate_from is None):
+    start, folder = time.perf_counter(), Folder(store)
+    if (videos is None) == (options.get("regenerate_from") is None):
         raise UsageError("Give either videos or a store to regenerate from.")
-    earlier = None if regenerate_from is None else Folder(regenerate_from)
-    request = Request(
-        Folder(store),
-        recipe,
-        changes,
-        root,
-        earlier,
-        precision,
-        device,
-        shard_size,
-        retry_rejected,
-        replace,
-        skip_missing,
-    )
     inputs = [videos] if isinstance(videos, str | os.PathLike) else list(videos or ())
+    runner = choose_runner(beam_args, gpu, folder)
+    options = runner.adapt(checked(options, folder))
+    if runner.is_dry_run:
+        return Report(dry_run=checks.dry_run(runner, folder, inputs, options))
+    checks.check_request(runner, folder, inputs, options)
 
-    @cache
-    def runner() -> "Runner":
-        from framesift.pipeline.beam.runners import (
-            Runner,  # Beam is slow to import, and a rerun may have no work for it
-        )
+    # List and plan. Nothing is written until the inputs, the recipe and the weights have proved good.
+    collection = list_videos(folder, inputs, options)
+    settings = settings_for(folder, options)
+    plan = make_plan(collection, folder, options)
+    tally = _ProgressTally(on_progress)
+    with Extractor(settings, tally.add) if plan.todo and runner.is_in_process else nullcontext() as extractor:
+        precision = extractor.load_networks() if extractor else checks.check_work(runner, settings, plan)
+        job, plan = start_job(folder, plan, settings, precision, options.get("shard_size"))
 
-        return Runner(beam_args, gpu, request.store)
-
-    if beam_args or gpu:
-        request = runner().adapt(request)
-        if runner().is_dry_run:
-            return Report(dry_run=runner().dry_run(request, inputs))
-        runner().check_request(request, inputs)
-
-    with ExitStack() as held:
-
-        def get_ready(settings: Settings, plan: Plan) -> Precision:
-            if runner().is_in_process:
-                return held.enter_context(shared_extractor(settings)).load_networks()
-            return runner().check_work(settings, plan)
-
-        job, plan, collection = start_job(request, inputs, get_ready)
-        stage_seconds: dict[str, float] = {}
-        if job.has_work and runner().is_in_process:
-            extractor = held.enter_context(shared_extractor(job.settings))
-            extractor.on_outcome = _progress_counter(len(plan.todo), on_progress or (lambda progress: None))
+        # Run.
+        if extractor:
             extractor.spent("starting", time.perf_counter() - start)
-            stage_seconds = extractor.seconds
-        if job.has_work or (beam_args and runner().is_template):  # Dataflow fails a launch that leaves no job
-            runner().run(job)
-        if job.has_work and not runner().waits:
-            settled = plan.ids - {video.id for video in plan.todo}
-            rejected = {i: reason for i, reason in plan.index.rejections().items() if i in settled}
-            return Report(0, len(settled) - len(rejected), rejected, collection.skipped, submitted=len(plan.todo))
-        index = finish_job(job)
+            tally.start(len(plan.todo))
+        if is_run := job.has_work or runner.is_template:  # Dataflow fails a launch that leaves no job
+            run_job(runner, job, extractor)
+    if job.has_work and not runner.waits:
+        return _report(plan, plan.index, start, {}, submitted=len(plan.todo))
 
-    extracted, already_stored, rejected = _tally(plan, index)
-    seconds = time.perf_counter() - start
-    return Report(extracted, already_stored, rejected, collection.skipped, seconds, dict(stage_seconds))
+    # Publish. A job that runs elsewhere has done that itself, since it may outlive this process.
+    index = read_index(folder) if is_run and not runner.is_in_process else finish_job(job)
+    if left := [video for video in index.records("pending") if video.job == job.number]:
+        raise FramesiftError(f"The job ended with {len(left)} videos still pending. Run the same command again.")
+    return _report(plan, index, start, dict(extractor.seconds) if extractor else {})
 
 
-def _tally(plan: Plan, index: Index) -> tuple[int, int, dict[str, str]]:
+def _report(plan: JobPlan, index: Index, start: float, stage_seconds: dict[str, float], submitted: int = 0) -> Report:
     planned = {video.id for video in plan.todo}
-    if unfinished := [video for video in index.records("pending") if video.job == plan.job]:
-        raise FramesiftError(f"The job ended with {len(unfinished)} videos still pending. Run the same command again.")
-    rejected = {video_id: reason for video_id, reason in index.rejections().items() if video_id in plan.ids}
-    extracted = len(planned - rejected.keys())
-    return extracted, len(plan.ids) - extracted - len(rejected), rejected
+    settled = plan.ids - planned if submitted else plan.ids
+    rejected = {video_id: reason for video_id, reason in index.rejections().items() if video_id in settled}
+    stored = settled - rejected.keys()
+    counts, seconds = (len(stored & planned), len(stored - planned)), time.perf_counter() - start
+    return Report(*counts, rejected, plan.collection.skipped, seconds, stage_seconds, submitted)
 
 
-def _progress_counter(total: int, on_progress: Callable[[Progress], None]) -> Callable[[Record], None]:
-    statuses: Counter[str] = Counter()
-    counting = Lock()
+class _ProgressTally:
+    def __init__(self, on_progress: Callable[[Progress], None] | None) -> None:
+        self.on_progress = on_progress or (lambda progress: None)
+        self.statuses: Counter[str] = Counter()
+        self.counting = Lock()
 
-    def count(record: Record) -> None:
-        with counting:
-            statuses[record.status] += 1
-            on_progress(Progress(statuses.total(), statuses["rejected"], total))
+    def start(self, total: int) -> None:
+        self.total = total
+        self.on_progress(Progress(0, 0, total))
 
-    on_progress(Progress(0, 0, total))
-    return count
+    def add(self, record: Record) -> None:
+        with self.counting:
+            self.statuses[record.status] += 1
+            self.on_progress(Progress(self.statuses.total(), self.statuses["rejected"], self.total))

@@ -8,6 +8,7 @@ import numpy as np
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Points, Reading
 from framesift.pipeline.decoding.samplers import smooth
+from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.sources import fetched, storable
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.io.locations import Location, absolute
@@ -33,23 +34,23 @@ def sample_video(video: Location, sampler: Sampler | None = None, *, pictures: b
     """Raises `BadVideoError` for a file that `extract` would reject."""
     url = absolute(video)
     try:
-        with fetched(url) as (path, _):
-            return sample_file(path, sampler or Sampler(), pictures)
+        with fetched(url) as (footage, _):
+            return sample_file(footage, sampler or Sampler(), pictures)
     except BadVideoError as error:
         raise BadVideoError(f"Can't use {storable(url)}: {error}.") from None
     except FileNotFoundError:
         raise FramesiftError(f"{storable(url)} does not exist.") from None
 
 
-def sample_file(path: str, sampler: Sampler, pictures: bool = True) -> Sampling:
-    reading, picked = read_picked(path, sampler, pictures)
+def sample_file(footage: Footage, sampler: Sampler, pictures: bool = True) -> Sampling:
+    reading, picked = read_picked(footage, sampler, pictures)
     points, differences = reading.points, reading.differences
     saliency = smooth(differences, sampler.window)
     return Sampling(points.frames, points.frame_index, points.timestamp, differences, saliency, picked)
 
 
-def read_picked(path: str, where: Sampler | Points, pictures: bool = True) -> tuple[Reading, list[np.ndarray]]:
+def read_picked(footage: Footage, where: Sampler | Points, pictures: bool = True) -> tuple[Reading, list[np.ndarray]]:
     """A local file's sample points and the frames at them, decoded in a process of their own."""
     with closing(DecoderPool(1, FRAME_BUDGET)) as decoder:
-        reading, _ = decoder.read(path, where, {"picked": Need((0,), None)} if pictures else {})
+        reading, _ = decoder.read(footage, where, {"picked": Need((0,), None)} if pictures else {})
     return reading, list(reading.pixels["picked"][:, 0].transpose(0, 2, 3, 1).copy()) if pictures else []

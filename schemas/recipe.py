@@ -2,10 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 from msgspec import Meta, Struct
+
+from framesift.schemas.errors import UsageError
+from framesift.schemas.io.locations import Location
 
 MAX_SAMPLES = 256
 RANDOM_WEIGHTS = "random"
@@ -13,14 +16,22 @@ IMPORTED = "imported"  # stands for the network of features that other code made
 
 # How frames become a network's pictures. "hcrn" resizes as that code does, and copies its slip on very short videos.
 Framing = Literal["standard", "hcrn"]
+SamplerKind = Literal["saliency", "uniform", "hcrn"]
 
 
 class Sampler(Struct, frozen=True, forbid_unknown_fields=True):
     """Where a video's sample points go. `window` is the paper's s, half the width of the smoothing."""
 
-    kind: Literal["saliency", "uniform", "hcrn"] = "saliency"
+    kind: SamplerKind = "saliency"
     samples: Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] = 8
     window: Annotated[int, Meta(ge=1, le=1024)] = 16
+
+    def changed(self, changes: "SamplerChanges") -> "Sampler":
+        fields = {"kind": changes.get("sampler", self.kind), "samples": changes.get("samples", self.samples)}
+        try:
+            return msgspec.convert(msgspec.to_builtins(self) | fields, Sampler, strict=False)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"Bad sampler setting: {error}") from error
 
 
 class Stream(Struct, frozen=True, forbid_unknown_fields=True):
@@ -52,6 +63,10 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
             del sampler["window"]
         return {"sampler": sampler, "streams": {name: stream.identity() for name, stream in self.streams.items()}}
 
+    def shape_of(self, stream: str) -> tuple[int, ...]:
+        """Of one video's features. Decoding and inference take the number of samples from the sampler's points."""
+        return (self.sampler.samples, *self.streams[stream].shape)
+
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(msgspec.json.encode(self.identity(), order="sorted")).hexdigest()[:16]
@@ -69,6 +84,21 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
 
     def samples_like(self, other: "Recipe") -> bool:
         return self.identity()["sampler"] == other.identity()["sampler"]
+
+
+class SamplerChanges(TypedDict, total=False):
+    samples: Annotated[int | None, "Sample points for each video, up to 256.  [default: 8]"]
+    sampler: Annotated[SamplerKind | None, "How to place them.  [default: saliency]"]
+
+
+class RecipeChanges(SamplerChanges, total=False):
+    """The recipe flags, each with its help. None leaves a setting as it is."""
+
+    grid: Annotated[int | None, "Appearance cells a side: 1, 2, 4 or 7.  [default: 4]"]
+    appearance: Annotated[str | None, "See `framesift backbones`; timm:NAME; or none."]
+    motion: Annotated[str | None, "The same, or torchvision:NAME."]
+    appearance_weights: Annotated[Location | None, "A path, a URL, or `random` for seeded weights."]
+    motion_weights: Annotated[Location | None, "The same."]
 
 
 def _differences(ours: Any, theirs: Any, path: tuple[str, ...]) -> Iterator[str]:

@@ -4,10 +4,10 @@ import sys
 
 FAULTY_DECODER = """
 import av, ctypes, errno, os, signal, time
-from framesift.pipeline.decoding import worker
+from framesift.pipeline.decoding import process as worker
 
-def read_video(path, *arguments, real=worker.read_video, **options):
-    name = os.path.basename(path)
+def read_video(footage, *arguments, real=worker.read_video, **options):
+    name = os.path.basename(path := footage.path)
     if name.startswith("flaky") and not os.path.exists(path + ".tried"):
         open(path + ".tried", "w").close()
         os.abort()
@@ -28,7 +28,7 @@ def read_video(path, *arguments, real=worker.read_video, **options):
         raise av.error.InvalidDataError(1094995529, "Invalid data found when processing input")
     if name.startswith("handles"):
         raise av.error.OSError(errno.EMFILE, "Too many open files")
-    return real(path, *arguments, **options)
+    return real(footage, *arguments, **options)
 
 worker.read_video = read_video
 worker.main()

@@ -1,11 +1,12 @@
 """Imports point one way, among the layers and inside each, and the lower layers do without the heavy libraries."""
 
 import ast
-import os
 import subprocess
 import sys
 from collections import defaultdict
 from graphlib import TopologicalSorter
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,7 @@ def test_imports_point_one_way_among_the_entries_of_every_folder():
     for path in SOURCE:
         importer = path.relative_to(ROOT).with_suffix("").parts
         for imported in imported_modules(path):
-            depth = len(os.path.commonprefix([importer, imported])) + 1
+            depth = len(list(takewhile(bool, map(eq, importer, imported)))) + 1
             if depth <= min(len(importer), len(imported)):
                 needs[importer[:depth]].add(imported[:depth])
     assert ("pipeline", "plan") in needs["pipeline", "worker"]

@@ -12,6 +12,7 @@ from framesift.models.backbones.spec import CLIP
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Gallery, Need, read_video
 from framesift.pipeline.decoding.scanning import scan_video
+from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import Sampler
 
 NEEDS = {"appearance": Need((0,), 224), "motion": Need(CLIP, 112)}
@@ -49,8 +50,8 @@ def _rows(case, paths, target, kind="saliency"):
 
 
 def _resizing_seconds(path):
-    scan = scan_video(str(path), FRAME_BUDGET, lambda: None)
-    gallery = Gallery(read_video(str(path), Sampler(), {}).points, NEEDS, scan.orientation)
+    scan = scan_video(Footage(str(path)), FRAME_BUDGET, lambda: None)
+    gallery = Gallery(read_video(Footage(str(path)), Sampler(), {}).points, NEEDS, scan.orientation)
     return seconds(lambda: gallery.fill((number, scan.kept[number]) for number in gallery.numbers))
 
 

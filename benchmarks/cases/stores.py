@@ -7,8 +7,10 @@ import zarr
 from msgspec.structs import replace
 
 from benchmarks.harness import FRAMESIFT, Row, run, seconds
-from framesift.pipeline.plan.jobs import Request, finish_job, start_job
-from framesift.pipeline.plan.work import read_tasks
+from framesift.pipeline.inputs.collection import find_videos
+from framesift.pipeline.plan.jobs import finish_job, read_tasks, start_job
+from framesift.pipeline.plan.settings import settings_for
+from framesift.pipeline.plan.work import make_plan
 from framesift.schemas import open_store
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.store import records
@@ -87,8 +89,13 @@ def index(data, scratch):
 
 
 def _index_rows(count, videos, store):
-    request, started = Request(Folder(store), "quick"), []
-    planning = seconds(lambda: started.extend(start_job(request, [videos], lambda settings, plan: "float32")))
+    folder, options, started = Folder(store), {"recipe": "quick"}, []
+
+    def plan():
+        work = make_plan(find_videos([videos]), folder, options)
+        started.extend(start_job(folder, work, settings_for(folder, options), "float32", None))
+
+    planning = seconds(plan)
     job, done = started[0], {"status": "stored", "shard": None, "frames": 250, "duration": 10.0, "precision": "float32"}
     started.clear()
     for task in read_tasks(job.store, job.number, {}):

@@ -1,13 +1,14 @@
 """`framesift extract`, and `backbones`, which lists its networks."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from framesift.cli.commands.flags import SamplerKind, Samples
+from framesift.cli.commands.keywords import given, with_flags
 from framesift.cli.console import extraction_progress, messages
+from framesift.pipeline.plan.options import ExtractOptions
 from framesift.schemas.errors import UsageError
 from framesift.schemas.io.text import printable
 
@@ -18,30 +19,15 @@ app = typer.Typer()
 
 SOME_REJECTED = 3
 REJECTS_SHOWN = 20
-WEIGHTS_HELP = "A path, a URL, or `random` for seeded weights."
 
 
 @app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@with_flags(ExtractOptions, regenerate_from="--from")
 def extract(
     context: typer.Context,
     arguments: Annotated[list[str], Argument(metavar="VIDEOS... STORE", show_default=False)],
-    old: Annotated[str | None, Option("--from", metavar="OLD", help="Regenerate this store; give no VIDEOS.")] = None,
-    recipe: Annotated[str | None, Option(metavar="NAME|FILE", help="mstr (default), quick, tmcf, hcrn.")] = None,
-    samples: Samples = None,
-    sampler: SamplerKind = None,
-    grid: Annotated[int | None, Option(help="Appearance cells a side: 1, 2, 4 or 7.  [default: 4]")] = None,
-    appearance: Annotated[str | None, Option(help="See `framesift backbones`; timm:NAME; or none.")] = None,
-    motion: Annotated[str | None, Option(help="The same, or torchvision:NAME.")] = None,
-    appearance_weights: Annotated[str | None, Option(help=WEIGHTS_HELP)] = None,
-    motion_weights: Annotated[str | None, Option(help=WEIGHTS_HELP)] = None,
-    precision: Annotated[Literal["auto", "fp32"], Option(help="auto takes 16 bits where they are faster.")] = "auto",
-    device: Annotated[str, Option(help="auto, cpu, cuda (every GPU) or cuda:N.")] = "auto",
     gpu: Annotated[str | None, Option(help="With Dataflow, the workers' GPU: l4, t4 or a100.")] = None,
-    root: Annotated[str | None, Option(help="Ids are paths below this folder.")] = None,
-    shard_size: Annotated[int | None, Option(help="Videos in a shard of a new store.  [default: 64]")] = None,
-    retry_rejected: Annotated[bool, Option("--retry-rejected", help="Try unchanged rejected files again.")] = False,
-    replace: Annotated[bool, Option("--replace", help="Let other files take over ids that are in use.")] = False,
-    skip_missing: Annotated[bool, Option("--skip-missing", help="With --from, do without deleted videos.")] = False,
+    **options: Any,
 ) -> None:
     """Extract features from videos into a store.
 
@@ -52,17 +38,14 @@ def extract(
         print(context.get_help())
         return
     beam_args, (*videos, store) = _split_arguments(context, arguments)
-    if bool(videos) == bool(old):
+    if bool(videos) == bool(options["regenerate_from"]):
         raise UsageError("Give VIDEOS... STORE, or --from OLD NEW.")
     from framesift import pipeline
 
     with extraction_progress() as on_progress:
         report = pipeline.extract(
-            videos or None, store, regenerate_from=old, recipe=recipe, samples=samples, sampler=sampler, grid=grid,
-            appearance=appearance, motion=motion, appearance_weights=appearance_weights, motion_weights=motion_weights,
-            precision=precision, device=device, root=root, shard_size=shard_size, retry_rejected=retry_rejected,
-            replace=replace, skip_missing=skip_missing, gpu=gpu, beam_args=beam_args, on_progress=on_progress,
-        )  # fmt: skip
+            videos or None, store, gpu=gpu, beam_args=beam_args, on_progress=on_progress, **given(options)
+        )
     print_report(report)
     raise typer.Exit(SOME_REJECTED if report.rejected else 0)
 

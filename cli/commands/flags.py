@@ -1,6 +1,6 @@
 """The arguments and flags that several commands share."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -10,7 +10,3 @@ RunArgument = Annotated[str, Argument(metavar="RUN_DIR", help="The folder of a t
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out questions whose video isn't in the store.")]
-Samples = Annotated[int | None, Option(min=1, max=256, help="Sample points for each video.  [default: 8]")]
-SamplerKind = Annotated[
-    Literal["saliency", "uniform", "hcrn"] | None, Option(help="How to place them.  [default: saliency]")
-]

@@ -2,29 +2,28 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from framesift.cli.commands.flags import SamplerKind, Samples
+from framesift.cli.commands.keywords import given, with_flags
+from framesift.schemas.recipe import Sampler, SamplerChanges
 
 
+@with_flags(SamplerChanges)
 def sample(
     video: str,
-    samples: Samples = None,
-    sampler: SamplerKind = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, with the saliency curve.")] = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the curve with its picked frames.")] = None,
     frames: Annotated[Path | None, Option(metavar="DIR", help="Save the picked frames as PNG.")] = None,
+    **options: Any,
 ) -> None:
     """Show where a video's sample points fall. Needs no networks."""
     from PIL import Image
 
     from framesift.pipeline import sample_video
-    from framesift.schemas import Sampler
 
-    usual = Sampler()
-    found = sample_video(video, Sampler(sampler or usual.kind, samples or usual.samples), pictures=bool(plot or frames))
+    found = sample_video(video, Sampler().changed(given(options)), pictures=bool(plot or frames))
     if plot:
         from framesift.cli.plots.sampling import plot_sampling
 

@@ -1,6 +1,6 @@
 """From a recipe's name or file, and the user's changes, to a full recipe."""
 
-from typing import Any, TypedDict
+from typing import Any
 
 import msgspec
 
@@ -10,7 +10,7 @@ from framesift.models.backbones.weights import fetch_weights
 from framesift.models.recipes.drafts import RecipeDraft, StreamDraft, as_draft, is_recipe_file, read_draft
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.io.locations import Location, absolute, redact
-from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe, Stream
+from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe, RecipeChanges, Stream
 
 DEFAULT_RECIPE = "mstr"
 DEFAULT_GRID = 4
@@ -29,18 +29,6 @@ RECIPES: dict[str, dict[str, Any]] = {
 RESERVED_NAMES = set("frame_index timestamp video_id valid log claims id streams arrays video sample".split())
 
 
-class RecipeChanges(TypedDict, total=False):
-    """The recipe flags. None leaves a setting as it is."""
-
-    samples: int | None
-    sampler: str | None
-    grid: int | None
-    appearance: str | None
-    motion: str | None
-    appearance_weights: Location | None
-    motion_weights: Location | None
-
-
 def resolve_recipe(
     base: Recipe | Location | None, changes: RecipeChanges, known: Recipe | None = None, offline: bool = False
 ) -> Recipe:
@@ -48,8 +36,6 @@ def resolve_recipe(
 
     `offline` is for a dry run: it fetches no weights, and so leaves their checksums open.
     """
-    if unknown := changes.keys() - RecipeChanges.__annotations__.keys():
-        raise TypeError(f"Unknown recipe setting {', '.join(sorted(unknown))}")
     settings = msgspec.to_builtins(_draft(base or known or DEFAULT_RECIPE))
     _apply({key: value for key, value in changes.items() if value is not None}, settings)
     try:

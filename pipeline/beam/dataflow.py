@@ -1,8 +1,7 @@
-"""The options that a Dataflow job needs, and what would make it fail after its workers have started."""
+"""The options that a Dataflow job needs."""
 
 import re
-from collections.abc import Iterable, Iterator
-from importlib.metadata import entry_points
+from collections.abc import Iterator
 from typing import Any
 
 from apache_beam.options.pipeline_options import (
@@ -14,12 +13,9 @@ from apache_beam.options.pipeline_options import (
 )
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 
-from framesift.models.backbones.adapters import OWN_WEIGHTS
-from framesift.models.backbones.registry import PLUG_INS
 from framesift.schemas.errors import UsageError
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.io.locations import redact
-from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe
 
 # Decoding bounds a GPU, so each gets the most cores that it can keep busy or that come with it.
 GPUS = {
@@ -30,7 +26,6 @@ GPUS = {
 CPU_MACHINE = "n2-standard-8"
 DISK_GB = 100  # the image, and the videos being decoded
 THREADS = 4  # one bundle's last videos don't fill a machine, so several run at once
-IMAGE_FOLDER = "/opt/framesift/"  # local files that workers do have
 # With other values, Beam fetches packages, images, secrets or running jobs while it builds a job, even in a dry run.
 OFFLINE_OPTIONS: dict[str, str | None] = {
     **dict.fromkeys(("requirements_file", "setup_file", "extra_packages", "prebuild_sdk_container_engine")),
@@ -108,22 +103,3 @@ def option_problems(options: PipelineOptions, device: str) -> Iterator[str]:
         yield "Workers wouldn't have framesift. Build docker/Dockerfile, and give it as --sdk_container_image."
     if not has_temporary_folder(options):
         yield "Dataflow needs a folder in a bucket for its own files. Give --temp_location gs://BUCKET/FOLDER."
-
-
-def place_problems(what: str, urls: Iterable[str]) -> Iterator[str]:
-    """At most one, for the first URL that workers couldn't open."""
-    for url in urls:
-        if "://" not in url or url.startswith("memory://"):
-            yield f"Workers can't see the {what} {url}, which is on this machine. Use a bucket."
-            return
-        if redact(url) != url:
-            yield f"The {what} {redact(url)} has a password or query, which workers aren't sent. Use a bucket."
-            return
-
-
-def weight_problems(recipe: Recipe) -> Iterator[str]:
-    for name, stream in recipe.streams.items():
-        if stream.weights == OWN_WEIGHTS and not entry_points(group=PLUG_INS, name=stream.network):
-            yield f"Workers wouldn't know {stream.network}. Install it in the image, with a {PLUG_INS} entry point."
-        elif stream.weights != RANDOM_WEIGHTS and not stream.weights.startswith(IMAGE_FOLDER):
-            yield from place_problems(f"{name} weights", [stream.weights])

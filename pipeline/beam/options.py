@@ -5,9 +5,33 @@ import difflib
 from collections.abc import Sequence
 from itertools import islice
 
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, StandardOptions, TestOptions
+from apache_beam.runners import create_runner
 
-from framesift.schemas.errors import UsageError
+from framesift.schemas.errors import FramesiftError, UsageError
+
+
+def parse_options(arguments: Sequence[str]) -> PipelineOptions:
+    flags, stray = split_beam_arguments(arguments)
+    if stray:
+        raise UsageError(f"{stray[0]!r} is not a Beam option.")
+    options = PipelineOptions(flags)
+    setup, test = options.view_as(SetupOptions), options.view_as(TestOptions)
+    setup.save_main_session = bool(setup.save_main_session)  # workers need nothing from the user's script
+    test.dry_run = str(test.dry_run).lower() not in ("false", "0", "no", "")  # to Beam, any word is a yes
+    return options
+
+
+def set_runner(options: PipelineOptions, name: str) -> None:
+    options.view_as(StandardOptions).runner = name
+    try:
+        create_runner(name)
+        if "dataflow" in name.lower():
+            from apache_beam.runners.dataflow.internal import apiclient  # noqa: F401
+    except ImportError as error:
+        raise FramesiftError(f"{name} needs another package: install framesift[gcp]") from error
+    except ValueError as error:
+        raise UsageError(f"Can't use the runner {name}: {error}") from error
 
 
 def split_beam_arguments(arguments: Sequence[str], own_flags: Sequence[str] = ()) -> tuple[list[str], list[str]]:

@@ -1,28 +1,28 @@
 """The Beam transforms. Each only wires plain functions together, and only plans are ever shuffled."""
 
 import dataclasses
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
-from framesift.models.recipes.resolver import RecipeChanges, resolve_recipe
-from framesift.pipeline.inputs.sources import storable
-from framesift.pipeline.plan.jobs import Job, Request, exact_or_fastest, finish_job, start_job
-from framesift.pipeline.plan.work import Plan, Task, read_tasks
-from framesift.pipeline.worker.commits import TaskRunner
-from framesift.pipeline.worker.extractor import Extractor, Settings, shared_extractor
+from framesift.pipeline.beam.sharing import SharedExtractor
+from framesift.pipeline.plan.jobs import Job, ShardTask, finish_job, read_tasks, start_job
+from framesift.pipeline.plan.options import ExtractOptions, FeatureOptions
+from framesift.pipeline.plan.settings import WorkerSettings, check_names, checked, settings_for, settings_from
+from framesift.pipeline.plan.work import list_videos, make_plan
+from framesift.pipeline.worker.commits import Committer
+from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location, absolute
+from framesift.schemas.io.locations import Location
 from framesift.schemas.recipe import Recipe
-from framesift.schemas.store.header import Precision, read_header
+from framesift.schemas.store.header import read_header
 from framesift.schemas.store.records import Record
 from framesift.schemas.store.writer import Outcome, StoreWriter
 
@@ -30,48 +30,35 @@ from framesift.schemas.store.writer import Outcome, StoreWriter
 class ExtractToStore(beam.PTransform):
     """Files, folders, globs or lists in; a `Record` for each video that was worked on out. Options as for `extract`."""
 
-    def __init__(
-        self,
-        store: Location,
-        *,
-        recipe: Recipe | Location | None = None,
-        root: Location | None = None,
-        precision: str = "auto",
-        device: str = "auto",
-        shard_size: int | None = None,
-        retry_rejected: bool = False,
-        replace: bool = False,
-        **changes: Unpack[RecipeChanges],
-    ) -> None:
+    def __init__(self, store: Location, **options: Unpack[ExtractOptions]) -> None:
         super().__init__()
-        self.request = Request(
-            Folder(store), recipe, changes, root, None, precision, device, shard_size, retry_rejected, replace
-        )
+        self.store = Folder(store)
+        self.options = checked(options, self.store)
 
     def expand(self, paths: beam.PCollection) -> beam.PCollection:
-        return paths | beam.combiners.ToList() | "Plan" >> beam.ParDo(_Plan(self.request)) | RunJobs()
+        shared = SharedExtractor()
+        jobs = paths | beam.combiners.ToList() | "Plan" >> beam.ParDo(_Plan(shared, self.store, self.options))
+        return jobs | RunJobs(shared)
 
 
 class ExtractFeatures(beam.PTransform):
     """Video files in, with no store. `.features` has their `VideoFeatures`, `.rejected` a `Record` for each bad one."""
 
-    def __init__(
-        self,
-        recipe: Recipe | Location | None = None,
-        *,
-        precision: str = "auto",
-        device: str = "auto",
-        **changes: Unpack[RecipeChanges],
-    ) -> None:
+    def __init__(self, recipe: Recipe | Location | None = None, **options: Unpack[FeatureOptions]) -> None:
         super().__init__()
-        self.settings = Settings(resolve_recipe(recipe, changes), device, exact_or_fastest(precision))
+        check_names(options, FeatureOptions)
+        self.settings = settings_from(cast(ExtractOptions, {"recipe": recipe, **options}))
 
     def expand(self, paths: beam.PCollection) -> Any:
-        return paths | beam.ParDo(_Extract(self.settings)).with_outputs("rejected", main="features")
+        return paths | beam.ParDo(_Extract(SharedExtractor(), self.settings)).with_outputs("rejected", main="features")
 
 
 class RunJobs(beam.PTransform):
-    """Planned jobs in; a `Record` for each committed video out."""
+    """A planned job in; a `Record` for each committed video out."""
+
+    def __init__(self, shared: SharedExtractor, publishes: bool = True) -> None:
+        super().__init__()
+        self.shared, self.publishes = shared, publishes
 
     def expand(self, jobs: beam.PCollection) -> beam.PCollection:
         records = (
@@ -79,14 +66,15 @@ class RunJobs(beam.PTransform):
             | "ReadPlan" >> beam.FlatMap(_tasks)
             # Without this, Dataflow fuses the fan-out with what follows, and one worker does everything.
             | "Spread" >> beam.Reshuffle()
-            | "ExtractShards" >> beam.ParDo(_RunTasks())
+            | "ExtractShards" >> beam.ParDo(_RunTasks(self.shared))
         )
-        done = beam.pvalue.AsSingleton(records | "Wait" >> beam.combiners.Count.Globally())
-        jobs | "Publish" >> beam.Map(_publish, done)
+        if self.publishes:
+            done = beam.pvalue.AsSingleton(records | "Wait" >> beam.combiners.Count.Globally())
+            jobs | "Publish" >> beam.Map(_publish, done)
         return records
 
 
-def _tasks(job: Job) -> Iterator[tuple[Job, Task]]:
+def _tasks(job: Job) -> Iterator[tuple[Job, ShardTask]]:
     tasks = read_tasks(job.store, job.number, job.private_urls) if job.has_work else ()
     light = dataclasses.replace(job, private_urls={})
     return ((light, task) for task in tasks)
@@ -97,22 +85,23 @@ def _publish(job: Job, committed: int) -> None:
 
 
 class _WithExtractor(beam.DoFn):
+    def __init__(self, shared: SharedExtractor) -> None:
+        self.shared = shared
+
     def setup(self) -> None:
         self.held = ExitStack()
-        self.extractors: dict[str, Extractor] = {}
+        self.borrowed: Extractor | None = None
 
-    def extractor(self, settings: Settings) -> Extractor:
-        if settings.token not in self.extractors:
-            self.extractors[settings.token] = self.held.enter_context(shared_extractor(settings))
-        return self.extractors[settings.token]
+    def extractor(self, settings: WorkerSettings) -> Extractor:
+        self.borrowed = self.borrowed or self.held.enter_context(self.shared.borrow(settings))
+        return self.borrowed
 
     def counted(self, records: list[Record]) -> list[Record]:
         """Beam's metrics work only in the bundle's own thread, so the extractor's times are collected here."""
         for record in records:
             beam.metrics.Metrics.counter("framesift", f"videos_{record.status}").inc()
-        for extractor in self.extractors.values():
-            for stage, milliseconds in extractor.unreported_milliseconds().items():
-                beam.metrics.Metrics.counter("framesift", f"{stage}_ms").inc(milliseconds)
+        for stage, milliseconds in self.borrowed.unreported_milliseconds().items() if self.borrowed else ():
+            beam.metrics.Metrics.counter("framesift", f"{stage}_ms").inc(milliseconds)
         return records
 
     def teardown(self) -> None:
@@ -120,36 +109,36 @@ class _WithExtractor(beam.DoFn):
 
 
 class _Plan(_WithExtractor):
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self, shared: SharedExtractor, store: Folder, options: ExtractOptions) -> None:
+        super().__init__(shared)
+        self.store, self.options = store, options
 
     def process(self, paths: list[Any]) -> Iterator[Job]:
-        def get_ready(settings: Settings, plan: Plan) -> Precision:
-            return self.extractor(settings).load_networks()
-
-        yield start_job(self.request, paths, get_ready)[0]
+        collection = list_videos(self.store, paths, self.options)
+        settings, plan = settings_for(self.store, self.options), make_plan(collection, self.store, self.options)
+        precision = self.extractor(settings).load_networks() if plan.todo else "float32"
+        yield start_job(self.store, plan, settings, precision, self.options.get("shard_size"))[0]
 
 
 class _RunTasks(_WithExtractor):
     def start_bundle(self) -> None:
-        self.runners: dict[str, TaskRunner] = {}
+        self.committer: Committer | None = None
 
-    def process(self, element: tuple[Job, Task]) -> Iterable[Record]:
+    def process(self, element: tuple[Job, ShardTask]) -> Iterable[Record]:
         job, task = element
-        if job.settings.token not in self.runners:
-            writer = StoreWriter(job.store, read_header(job.store))
-            self.runners[job.settings.token] = TaskRunner(self.extractor(job.settings), writer)
-        return self.counted(self.runners[job.settings.token].add(task))
+        if self.committer is None:
+            self.committer = Committer(self.extractor(job.settings), StoreWriter(job.store, read_header(job.store)))
+        return self.counted(self.committer.add(task))
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
-        for runner in self.runners.values():
-            yield from map(GlobalWindows.windowed_value, self.counted(runner.flush()))
+        return map(GlobalWindows.windowed_value, self.counted(self.committer.flush() if self.committer else []))
 
 
 class _Extract(_WithExtractor):
     """Works ahead, since a fused stage is synchronous and would leave all cores but one idle."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, shared: SharedExtractor, settings: WorkerSettings) -> None:
+        super().__init__(shared)
         self.settings = settings
 
     def start_bundle(self) -> None:
@@ -158,9 +147,8 @@ class _Extract(_WithExtractor):
     def process(
         self, path: Any, timestamp: Any = beam.DoFn.TimestampParam, window: Any = beam.DoFn.WindowParam
     ) -> Iterator[Any]:
-        extractor, url = self.extractor(self.settings), absolute(path)
-        video = Record(storable(os.fspath(path)), "pending", storable(url), 0, "")
-        self.ahead.append((extractor.submit(video, url), timestamp, window))
+        extractor = self.extractor(self.settings)
+        self.ahead.append((extractor.submit_file(path), timestamp, window))
         yield from self._finished(2 * extractor.concurrency)
 
     def finish_bundle(self) -> Iterator[Any]:

@@ -11,6 +11,7 @@ from av.stream import Disposition
 
 from framesift.pipeline.decoding.blame import check_blame, check_memory
 from framesift.pipeline.decoding.truncation import is_cut
+from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.errors import BadVideoError
 
 Heartbeat = Callable[[], None]
@@ -34,13 +35,13 @@ TOO_LONG = f"it has more than {MAX_FRAMES:,} frames; split it into parts"
 
 
 @contextmanager
-def open_video(path: str) -> Iterator[av.VideoStream]:
+def open_video(footage: Footage) -> Iterator[av.VideoStream]:
     """Errors that the file's bytes cause become BadVideoError. A failed read or a lack of memory stays what it is."""
-    with open(path, "rb") as file, _open_container(path, file.read(512)) as container:
-        footage = [stream for stream in container.streams.video if not stream.disposition & NOT_FOOTAGE]
-        if not footage:
+    with open(footage.path, "rb") as file, _open_container(footage.path, file.read(512)) as container:
+        pictures = [stream for stream in container.streams.video if not stream.disposition & NOT_FOOTAGE]
+        if not pictures:
             raise BadVideoError("the file has no video stream")
-        stream = footage[0]
+        stream = pictures[0]
         if stream.codec_context is None:
             raise BadVideoError("FFmpeg has no decoder for its codec; convert it to H.264")
         check_size(stream.codec_context.width, stream.codec_context.height)
@@ -103,10 +104,10 @@ def claimed_frames(stream: av.VideoStream) -> float:
     return stream.frames or seconds * (stream.average_rate or 0)
 
 
-def check_length(stream: av.VideoStream, path: str, heartbeat: Heartbeat) -> None:
+def check_length(stream: av.VideoStream, footage: Footage, heartbeat: Heartbeat) -> None:
     """Refuses an endless video without decoding it. A header may overstate, so its packets are counted."""
     if claimed_frames(stream) > MAX_FRAMES:
-        with open_video(path) as again:
+        with open_video(footage) as again:
             for count, _ in enumerate(packets_of(again)):
                 heartbeat()
                 if count > MAX_FRAMES:

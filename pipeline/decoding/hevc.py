@@ -6,6 +6,7 @@ import zlib
 import av
 
 from framesift.pipeline.decoding.frames import CUT, Heartbeat, open_video, packets_of
+from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.errors import BadVideoError
 
 MAX_GROUP_OF_PICTURES = 1000
@@ -13,11 +14,11 @@ SLICE = re.compile(rb"\x00\x00\x01[\x00-\x3f]")
 DELIMITER = b"\0\0\0\1\x46\1\x50"  # some encoders end a whole stream with one
 
 
-def check_last_frame(stream: av.VideoStream, path: str, heartbeat: Heartbeat) -> None:
+def check_last_frame(stream: av.VideoStream, footage: Footage, heartbeat: Heartbeat) -> None:
     """A whole frame's picture doesn't depend on the bytes that follow it, so the end is decoded with two fillings."""
     if stream.codec_context.name != "hevc" or stream.container.format.name not in ("hevc", "mpegts"):
         return
-    with open_video(path) as again:
+    with open_video(footage) as again:
         ending: list[bytes] = []
         for packet in packets_of(again):
             heartbeat()

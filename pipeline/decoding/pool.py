@@ -22,6 +22,7 @@ from queue import LifoQueue
 
 from framesift.pipeline.decoding.process import no_temporary_file
 from framesift.pipeline.decoding.reading import Need, Points, Reading
+from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.recipe import Sampler
 
@@ -127,21 +128,21 @@ class DecoderPool:
         self.turn = threading.Lock()
         self.is_closed = False
 
-    def read(self, path: str, where: Sampler | Points, needs: Mapping[str, Need]) -> tuple[Reading, float]:
+    def read(self, footage: Footage, where: Sampler | Points, needs: Mapping[str, Need]) -> tuple[Reading, float]:
         """`read_video` on the next free decoder, and the seconds that it took there."""
         with suppress(DecoderLost, MemoryError), self._borrow(1) as (decoder,):
             start = time.perf_counter()
             # To FFmpeg, a read that fails can look like damage, so a rejection must come twice.
             with suppress(BadVideoError):
-                return decoder.read((path, where, needs, self.budget)), time.perf_counter() - start
-            return decoder.read((path, where, needs, self.budget)), time.perf_counter() - start
+                return decoder.read((footage, where, needs, self.budget)), time.perf_counter() - start
+            return decoder.read((footage, where, needs, self.budget)), time.perf_counter() - start
         # The others may have taken the memory or the processor, so it gets one more try with all of both.
         with self._borrow(len(self.decoders)) as decoders:
             for decoder in decoders:
                 decoder.stop()
             try:
                 start = time.perf_counter()
-                return decoders[0].read((path, where, needs, 0)), time.perf_counter() - start
+                return decoders[0].read((footage, where, needs, 0)), time.perf_counter() - start
             except DecoderLost as error:
                 raise BadVideoError(f"the decoder {error} on it, twice; re-encode it") from None
 

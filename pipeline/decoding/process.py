@@ -36,10 +36,10 @@ def serve(connection: socket.socket, tray: int) -> None:
 
     send("ready")
     while True:
-        path, where, needs, budget = pickle.load(channel)
+        footage, where, needs, budget = pickle.load(channel)
         last_sent = time.monotonic()
         try:
-            _hand_over(_read(path, where, needs, budget, heartbeat), tray)
+            _hand_over(_read(footage, where, needs, budget, heartbeat), tray)
             send("done")
         except FramesiftError as error:
             send(error)

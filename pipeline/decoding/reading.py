@@ -11,6 +11,7 @@ from framesift.pipeline.decoding.frames import Heartbeat, checked_frames, open_v
 from framesift.pipeline.decoding.pictures import Orientation, Resizer
 from framesift.pipeline.decoding.samplers import frames_around, sample_points
 from framesift.pipeline.decoding.scanning import Numbered, frames_from_start, scan_video, scanned_frames
+from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.recipe import Framing, Sampler
 
 FRAME_BUDGET = 10**9  # 10 s of 1080p. A longer video's frames aren't kept; the picked ones are decoded again.
@@ -40,7 +41,7 @@ class Reading:
 
 
 def read_video(
-    path: str,
+    footage: Footage,
     where: Sampler | Points,
     needs: Mapping[str, Need],
     budget: int = FRAME_BUDGET,
@@ -48,17 +49,17 @@ def read_video(
 ) -> Reading:
     """Places sample points, unless they are given, and returns the pictures that are needed at each."""
     if isinstance(where, Points):
-        with open_video(path) as stream:
+        with open_video(footage) as stream:
             orientation = Orientation.of(next(checked_frames(stream)), stream)
         gallery = Gallery(where, needs, orientation)
-        return Reading(where, gallery.fill(frames_from_start(path, gallery.numbers, heartbeat)))
+        return Reading(where, gallery.fill(frames_from_start(footage, gallery.numbers, heartbeat)))
 
-    scan = scan_video(path, budget if needs else 0, heartbeat)
+    scan = scan_video(footage, budget if needs else 0, heartbeat)
     differences, times = np.array(scan.differences), scan.times()
     frame_index = sample_points(differences, where)
     points = Points(len(times), float(times[-1]) + scan.frame_period, frame_index, times[frame_index])
     gallery = Gallery(points, needs, scan.orientation)
-    pixels = gallery.fill(scanned_frames(path, scan, gallery.numbers, heartbeat)) if needs else {}
+    pixels = gallery.fill(scanned_frames(footage, scan, gallery.numbers, heartbeat)) if needs else {}
     return Reading(points, pixels, differences)
 
 

@@ -14,16 +14,30 @@ def smooth(differences: np.ndarray, window: int) -> np.ndarray:
 
 
 def sample_points(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
-    """Frame numbers that split the total saliency evenly. `differences[j]` compares frames j and j + 1."""
-    if sampler.kind == "hcrn":  # the inner points of an even division
-        return (np.arange(1, sampler.samples + 1) * (len(differences) + 1) // (sampler.samples + 1)).astype(np.int32)
-    halves = 2 * np.arange(sampler.samples) + 1
-    if sampler.kind == "uniform" or not differences.any():
-        return (halves * (len(differences) + 1) // (2 * sampler.samples)).astype(np.int32)
+    """Frame numbers, as many as the sampler likes. `differences[j]` compares frames j and j + 1."""
+    return SAMPLERS[sampler.kind](differences, sampler).astype(np.int32)
+
+
+def uniform(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
+    return (2 * np.arange(sampler.samples) + 1) * (len(differences) + 1) // (2 * sampler.samples)
+
+
+def hcrn(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
+    """The inner points of an even division."""
+    return np.arange(1, sampler.samples + 1) * (len(differences) + 1) // (sampler.samples + 1)
+
+
+def saliency(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
+    """The points that split the total saliency evenly."""
+    if not differences.any():
+        return uniform(differences, sampler)
     running = smooth(differences, sampler.window).cumsum()
     # Steady motion reaches a threshold exactly; the slack keeps rounding from deciding such ties.
-    thresholds = halves / (2 * sampler.samples) * running[-1] * (1 - 1e-10)
-    return np.searchsorted(running, thresholds).astype(np.int32)
+    thresholds = (2 * np.arange(sampler.samples) + 1) / (2 * sampler.samples) * running[-1] * (1 - 1e-10)
+    return np.searchsorted(running, thresholds)
+
+
+SAMPLERS = {sampler.__name__: sampler for sampler in (saliency, uniform, hcrn)}
 
 
 def frames_around(

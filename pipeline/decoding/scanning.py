@@ -24,6 +24,7 @@ from framesift.pipeline.decoding.frames import (
 )
 from framesift.pipeline.decoding.hevc import check_last_frame
 from framesift.pipeline.decoding.pictures import LumaRows, Orientation, mean_differences
+from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.errors import BadVideoError
 
 Numbered = Iterator[tuple[int, av.VideoFrame]]
@@ -60,10 +61,10 @@ class Scan:
         return np.concatenate([[0], np.where(steps >= 0, steps, self.frame_period).cumsum()])
 
 
-def scan_video(path: str, budget: int, heartbeat: Heartbeat) -> Scan:
+def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat) -> Scan:
     """Decodes every frame, and keeps them all if they fit in `budget` bytes."""
-    with open_video(path) as stream:
-        check_length(stream, path, heartbeat)
+    with open_video(footage) as stream:
+        check_length(stream, footage, heartbeat)
         frames = checked_frames(stream)
         first = next(frames, None)
         if first is None:
@@ -87,27 +88,27 @@ def scan_video(path: str, budget: int, heartbeat: Heartbeat) -> Scan:
             if (budget := budget - len(burst) * _bytes_of(burst[-1])) < 0:
                 scan.signatures.extend(_signature(scan.luma(kept)) for kept in scan.kept)
                 scan.kept = None
-        check_last_frame(stream, path, heartbeat)
+        check_last_frame(stream, footage, heartbeat)
         return scan
 
 
-def scanned_frames(path: str, scan: Scan, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
+def scanned_frames(footage: Footage, scan: Scan, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
     """The frames with these ascending numbers, by the cheapest way that gives the same pixels."""
     if scan.kept is not None:
         yield from ((number, scan.kept[number]) for number in numbers)
         return
     found = 0
     with suppress(BadVideoError):  # the scan showed that the video is good, so it is the seek that failed
-        for numbered in _by_seeking(path, scan, numbers, heartbeat):
+        for numbered in _by_seeking(footage, scan, numbers, heartbeat):
             yield numbered
             found += 1
     if found < len(numbers):
-        yield from frames_from_start(path, numbers[found:], heartbeat)
+        yield from frames_from_start(footage, numbers[found:], heartbeat)
 
 
-def frames_from_start(path: str, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
+def frames_from_start(footage: Footage, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
     wanted = set(numbers)
-    with open_video(path) as stream:
+    with open_video(footage) as stream:
         for number, frame in enumerate(checked_frames(stream)):
             heartbeat()
             if number in wanted:
@@ -131,11 +132,11 @@ def _bytes_of(frame: av.VideoFrame) -> int:
     return FRAME_OVERHEAD + sum(plane.buffer_size for plane in frame.planes)
 
 
-def _by_seeking(path: str, scan: Scan, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
+def _by_seeking(footage: Footage, scan: Scan, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
     """Stops early at the first sign that seeking doesn't work in this file."""
     if not scan.key_frames or scan.key_frames[0] > numbers[0] or math.isnan(sum(scan.stamps)):
         return
-    with open_video(path) as stream:
+    with open_video(footage) as stream:
         frames: Numbered = iter(())
         position = -1
         for key, group in groupby(numbers, lambda number: bisect_right(scan.key_frames, number) - 1):

@@ -16,7 +16,8 @@ from msgspec.structs import replace
 
 from framesift.pipeline.exchange import hdf5
 from framesift.pipeline.exchange.numbering import numbered_questions
-from framesift.pipeline.plan.work import Plan, Task, read_tasks, register
+from framesift.pipeline.plan.jobs import ShardTask, read_tasks, write_plan
+from framesift.pipeline.plan.work import JobPlan
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.features import VideoFeatures, largest_magnitude
 from framesift.schemas.io.files import locate, sha256_of
@@ -75,7 +76,7 @@ def import_features(
         plan = _plan(names, next(iter(sources.values())), writer)
         numbers, done = {name: number for number, name in names.items()}, 0
 
-        def convert(task: Task) -> int:
+        def convert(task: ShardTask) -> int:
             outcomes = [_outcome(video, numbers[video.id], sources, wanted) for video in task.videos]
             return len(writer.commit(task.job, task.shard, outcomes))
 
@@ -201,11 +202,14 @@ def _exported_names(source: Source) -> dict[int, str]:
         raise FramesiftError(f"{redact(folder)}/{beside} is not as export wrote it. Restore or delete it.") from error
 
 
-def _plan(names: dict[int, str], first: Source, writer: StoreWriter) -> Plan:
+def _plan(names: dict[int, str], first: Source, writer: StoreWriter) -> JobPlan:
     url, content = redact(first.url), first.file.attrs.get(hdf5.CONTENT_ATTRIBUTE, "")
     while True:
         index = read_index(writer.folder)
-        plan, settled = Plan(index.next_job, index), {video.id: video for video in index.records("stored", "rejected")}
+        plan, settled = (
+            JobPlan(index.next_job, index),
+            {video.id: video for video in index.records("stored", "rejected")},
+        )
         if any(video.version != content for video in settled.values()):
             raise FramesiftError(f"{writer.folder} holds other features. Name a new store.")
         # The first plan named every video, so an import that was stopped at any point shows its whole numbering.
@@ -219,7 +223,7 @@ def _plan(names: dict[int, str], first: Source, writer: StoreWriter) -> Plan:
         for number, name in names.items():
             if name not in settled:
                 plan.todo.append(Record(name, "pending", f"{url}#{number}", 0, content, plan.job))
-        if register(plan, writer):
+        if write_plan(plan, writer):
             return plan
 
 

@@ -11,7 +11,7 @@ from itertools import takewhile
 
 from framesift.pipeline.inputs.local_files import files_at, matching
 from framesift.pipeline.inputs.path_lists import is_path_list, read_path_list
-from framesift.pipeline.inputs.sources import SourceFile, describe, describe_all, from_details, from_stat, storable
+from framesift.pipeline.inputs.sources import Source, describe, describe_all, from_details, from_stat, storable
 from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
 from framesift.schemas.io.files import kind_of, locate
 from framesift.schemas.io.locations import Location, absolute, redact
@@ -32,7 +32,7 @@ GLOB_CHARACTERS = re.compile(r"[*?[]")
 
 @dataclass
 class Collection:
-    videos: dict[str, SourceFile] = field(default_factory=dict)  # by id
+    videos: dict[str, Source] = field(default_factory=dict)  # by id
     skipped: Counter[str] = field(default_factory=Counter)  # files that aren't videos, by kind
     given_ids: set[str] = field(default_factory=set)  # those that came from a table, not from a path
     folders: list[str] = field(default_factory=list)  # those that were searched whole
@@ -63,7 +63,7 @@ def describe_skipped(skipped: Counter[str]) -> str:
 class Search:
     def __init__(self, root: str | None) -> None:
         self.root = root
-        self.found: dict[str, SourceFile] = {}  # by URL
+        self.found: dict[str, Source] = {}  # by URL
         self.given_ids: dict[str, str] = {}
         self.anchors: set[str] = set()  # folders whose common parent is the default root
         self.collection = Collection()
@@ -141,7 +141,7 @@ class Search:
             if entry.id and self.given_ids.setdefault(entry.url, entry.id) != entry.id:
                 raise FramesiftError(f"{storable(url)} gives {storable(entry.url)} a second id ({entry.place}).")
 
-    def _add_listed(self, folder: str, files: Iterable[SourceFile]) -> None:
+    def _add_listed(self, folder: str, files: Iterable[Source]) -> None:
         for file in files:
             if not self._skips(file.url[len(folder) :]):
                 self.found[file.url] = file
@@ -151,7 +151,7 @@ class Search:
             if self._skips(os.path.basename(path)):
                 continue
             if status is None:  # a broken link to a video is planned all the same, so that the job reports it
-                self.found[path] = SourceFile(path, 0, "")
+                self.found[path] = Source(path, 0, "")
             elif stat.S_ISREG(status.st_mode):
                 self.found[path] = from_stat(path, status)
 
@@ -165,7 +165,7 @@ class Search:
 
 
 @retried
-def _list_remote(folder: str, pattern: str | None) -> list[SourceFile]:
+def _list_remote(folder: str, pattern: str | None) -> list[Source]:
     filesystem, base = locate(folder)
     listed = filesystem.glob(locate(pattern)[1], detail=True) if pattern else filesystem.find(base, detail=True)
     return [

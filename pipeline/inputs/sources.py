@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.io.files import details_of, fetch, sha256_of
 from framesift.schemas.io.locations import redact
 from framesift.schemas.io.retries import retried
@@ -18,7 +19,7 @@ from framesift.schemas.io.threads import in_parallel
 DIGEST = "digest:"  # a version that is equal only for equal content
 
 
-class SourceFile(NamedTuple):
+class Source(NamedTuple):
     url: str  # may hold credentials, so it is never stored or shown
     size: int
     version: str  # empty when nothing but its bytes tells whether it has changed
@@ -41,21 +42,21 @@ def from_storable(text: str) -> str:
     return re.sub(r"\\x([89a-f][0-9a-f])", lambda match: os.fsdecode(bytes.fromhex(match[1])), text)
 
 
-def from_stat(path: str, status: os.stat_result) -> SourceFile:
+def from_stat(path: str, status: os.stat_result) -> Source:
     # Anyone can set a file's modification time back, as `cp -p` does. Its change time and inode give that away.
-    return SourceFile(path, status.st_size, f"stat:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}")
+    return Source(path, status.st_size, f"stat:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}")
 
 
-def from_details(url: str, details: dict[str, Any]) -> SourceFile:
+def from_details(url: str, details: dict[str, Any]) -> Source:
     # A web server's ETag is often just a time and a size.
     digest = None if url.startswith("http") else details.get("md5Hash") or details.get("ETag")
     keys = ("ETag", "etag", "mtime", "LastModified", "last_modified", "Last-Modified", "created")
     changed = next((f"tag:{details[key]}" for key in keys if details.get(key)), "")
-    return SourceFile(url, details.get("size") or 0, DIGEST + digest.strip('"') if digest else changed)
+    return Source(url, details.get("size") or 0, DIGEST + digest.strip('"') if digest else changed)
 
 
 @retried
-def describe(url: str) -> SourceFile | None:
+def describe(url: str) -> Source | None:
     """None when there is no such file. Storage that can't say raises."""
     try:
         if "://" not in url:
@@ -65,13 +66,13 @@ def describe(url: str) -> SourceFile | None:
         return None
 
 
-def describe_all(urls: Sequence[str]) -> list[SourceFile | None]:
+def describe_all(urls: Sequence[str]) -> list[Source | None]:
     return in_parallel(describe, urls) if any("://" in url for url in urls) else list(map(describe, urls))
 
 
 @contextmanager
-def fetched(url: str) -> Iterator[tuple[str, Content]]:
-    """A local path with the file's bytes, and what they are. Any failure here is the storage's, not the video's."""
+def fetched(url: str) -> Iterator[tuple[Footage, Content]]:
+    """The file's bytes on this machine, and what they are. Any failure here is the storage's, not the video's."""
     if "://" in url:
         with scratch_folder() as scratch:
             copy = str(scratch / f"video{PurePosixPath(redact(url)).suffix[:16]}")
@@ -80,11 +81,11 @@ def fetched(url: str) -> Iterator[tuple[str, Content]]:
                 if file.version.startswith(DIGEST):
                     raise _changed()
                 file = file._replace(version="")  # behind a load balancer, each answer may have another tag
-            yield copy, Content(file.size, file.version, sha256_of(copy))
+            yield Footage(copy), Content(file.size, file.version, sha256_of(copy))
         return
     file = from_stat(url, os.stat(url))
     try:
-        yield url, Content(file.size, file.version, sha256_of(url))
+        yield Footage(url), Content(file.size, file.version, sha256_of(url))
     finally:
         if from_stat(url, os.stat(url)) != file:
             raise _changed()

@@ -1,46 +1,23 @@
-"""A job's start and end: from a request to a plan in the store, and from its commits to plain readers."""
+"""A job in its store: the plan that starts it, the tasks that workers read from that, and its end."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
 
-from framesift.models.recipes.resolver import RecipeChanges, resolve_recipe
-from framesift.pipeline.inputs.collection import Collection, find_videos
-from framesift.pipeline.plan.work import Plan, make_plan, register
-from framesift.pipeline.worker.extractor import Settings
-from framesift.pipeline.worker.reuse import videos_of
-from framesift.schemas.errors import FramesiftError, UsageError
+from msgspec.structs import replace
+
+from framesift.pipeline.plan.settings import WorkerSettings
+from framesift.pipeline.plan.work import JobPlan, make_plan
+from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location
-from framesift.schemas.recipe import Recipe
-from framesift.schemas.store.header import MAX_SHARD_SIZE, Header, Precision, create_header, find_header, read_header
-from framesift.schemas.store.index import Index, read_index
-from framesift.schemas.store.reader import open_store
+from framesift.schemas.store import records
+from framesift.schemas.store.header import SHARD_SIZE, Header, Precision, create_header, find_header, read_header
+from framesift.schemas.store.index import Index, append, plan_name, read_log_files
+from framesift.schemas.store.records import Record
 from framesift.schemas.store.writer import StoreWriter
 
-
-@dataclass(frozen=True)
-class Request:
-    store: Folder
-    recipe: Recipe | Location | None = None
-    changes: RecipeChanges = field(default_factory=RecipeChanges)
-    root: Location | None = None
-    earlier: Folder | None = None
-    precision: str = "auto"
-    device: str = "auto"
-    shard_size: int | None = None
-    retry_rejected: bool = False
-    replace: bool = False
-    skip_missing: bool = False
-
-    def __post_init__(self) -> None:
-        exact_or_fastest(self.precision)
-        if self.shard_size is not None and not 1 <= self.shard_size <= MAX_SHARD_SIZE:
-            raise UsageError(f"--shard-size must be from 1 to {MAX_SHARD_SIZE}.")
-        if self.skip_missing and not self.earlier:
-            raise UsageError("--skip-missing is for --from. Take a missing video out of its folder or list instead.")
-        if self.earlier and f"{self.store.url}/".startswith(f"{self.earlier.url}/"):
-            raise UsageError("A store is regenerated into a new one, outside itself. Name another place for it.")
+TASK_BYTES = 2**30  # large videos make small tasks, which spread over more workers
 
 
 @dataclass(frozen=True)
@@ -50,40 +27,57 @@ class Job:
     store: Folder
     number: int
     has_work: bool
-    settings: Settings
+    settings: WorkerSettings
     private_urls: dict[str, str]
 
 
-def exact_or_fastest(flag: str) -> Precision | None:
-    if flag not in ("auto", "fp32"):
-        raise UsageError(f"Unknown precision {flag!r}. Use auto or fp32.")
-    return "float32" if flag == "fp32" else None
+@dataclass(frozen=True)
+class ShardTask:
+    """The videos of one shard."""
+
+    job: int
+    shard: int
+    videos: list[Record]
+    private_urls: dict[str, str]
 
 
 def start_job(
-    request: Request, videos: Iterable[Location], get_ready: Callable[[Settings, Plan], Precision]
-) -> tuple[Job, Plan, Collection]:
-    """Writes nothing until the inputs, the recipe and, through `get_ready`, the weights have proved good."""
-    header = find_header(request.store)
-    earlier = open_store(request.earlier.url) if request.earlier else None
-    if earlier is None:
-        collection, settings = find_videos(videos, request.root), _settings(request, header, None)
-    else:
-        settings = _settings(request, header, earlier.header)
-        collection = videos_of(earlier, request.root, request.skip_missing)
-    while True:
-        plan = make_plan(collection, read_index(request.store), request.retry_rejected, request.replace)
-        precision = get_ready(settings, plan) if plan.todo else "float32"
-        if header is None:
-            settings = dataclasses.replace(settings, precision=settings.precision or precision)
-            wanted = Header(settings.recipe, settings.precision or precision, request.shard_size or 64)
-            header = create_header(request.store, wanted)
-            if header != wanted:
-                raise FramesiftError(f"Another job has just created {request.store} with other settings. Run again.")
-        writer = StoreWriter(request.store, header)
-        writer.publish()  # finishes what an interrupted job left undone
-        if register(plan, writer):
-            return Job(request.store, plan.job, bool(plan.todo), settings, plan.private_urls), plan, collection
+    store: Folder, plan: JobPlan, settings: WorkerSettings, precision: Precision, shard_size: int | None
+) -> tuple[Job, JobPlan]:
+    """A job's first write. A new store gets `precision`. The plan is made anew if another job has got in between."""
+    settings = dataclasses.replace(settings, precision=settings.precision or precision)
+    wanted = Header(settings.recipe, settings.precision or precision, shard_size or SHARD_SIZE)
+    header = find_header(store) or create_header(store, wanted)
+    if header.recipe.differences(settings.recipe) or shard_size not in (None, header.shard_size):
+        raise FramesiftError(f"Another job has just created {store} with other settings. Run again.")
+    writer = StoreWriter(store, header)
+    writer.publish()  # finishes what an interrupted job left undone
+    while not write_plan(plan, writer):
+        plan = make_plan(plan.collection, store, plan.options)
+    return Job(store, plan.job, bool(plan.todo), settings, plan.private_urls), plan
+
+
+def write_plan(plan: JobPlan, writer: StoreWriter) -> bool:
+    """Gives each task a shard. False when another job has planned since the index was read."""
+    tasks = zip(_in_tasks(plan.todo, writer.header.shard_size), writer.free_shards(plan.index), strict=False)
+    planned = [replace(record, shard=shard) for videos, shard in tasks for record in videos]
+    if not (facts := [*planned, *plan.moved, *plan.withdrawn]):
+        return True
+    writer.folder.check_creates_are_exclusive()
+    if not append(writer.folder, plan_name(plan.job), facts):
+        return False
+    if planned:
+        writer.grow((planned[-1].shard or 0) + 1)
+    return True
+
+
+def read_tasks(store: Folder, job: int, private_urls: Mapping[str, str]) -> Iterator[ShardTask]:
+    (table,) = read_log_files(store, [plan_name(job)])
+    for shard, group in groupby(records.from_table(table), lambda record: record.shard):
+        if shard is not None:
+            videos = list(group)
+            urls = {video.id: private_urls[video.id] for video in videos if video.id in private_urls}
+            yield ShardTask(job, shard, videos, urls)
 
 
 def finish_job(job: Job) -> Index:
@@ -101,17 +95,14 @@ def finish_job(job: Job) -> Index:
     return index
 
 
-def _settings(request: Request, header: Header | None, earlier: Header | None) -> Settings:
-    known = header or earlier
-    recipe = resolve_recipe(request.recipe, request.changes, known.recipe if known else None)
-    if header and (differences := header.recipe.differences(recipe)):
-        lines = "".join(f"\n  {line}" for line in differences)
-        raise FramesiftError(
-            f"{request.store} was made with another recipe:{lines}\nLeave out the recipe flags to add to it, "
-            f"or regenerate it with `framesift extract --from {request.store} NEW_STORE` and these flags."
-        )
-    if header and request.shard_size not in (None, header.shard_size):
-        raise FramesiftError(f"{request.store} has shards of {header.shard_size}. Leave out --shard-size.")
-    exact = exact_or_fastest(request.precision)
-    precision = exact or (header.precision if header else None)
-    return Settings(recipe, request.device, precision, request.earlier.url if request.earlier else None, bool(exact))
+def _in_tasks(videos: Sequence[Record], shard_size: int) -> Iterator[list[Record]]:
+    task: list[Record] = []
+    size = 0
+    for video in videos:
+        task.append(video)
+        size += video.size
+        if len(task) == shard_size or size >= TASK_BYTES:
+            yield task
+            task, size = [], 0
+    if task:
+        yield task

@@ -1,36 +1,38 @@
-"""Compares a collection with a store, and writes down the work that is left."""
+"""Compares a collection with a store, to find the work that is left."""
 
 import logging
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from msgspec.structs import replace
 
-from framesift.pipeline.inputs.collection import Collection
-from framesift.pipeline.inputs.sources import DIGEST, SourceFile, content_of, storable
+from framesift.pipeline.inputs.collection import Collection, find_videos
+from framesift.pipeline.inputs.sources import DIGEST, Source, content_of, storable
+from framesift.pipeline.inputs.stored import videos_of
+from framesift.pipeline.plan.options import ExtractOptions
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.files import details_of
 from framesift.schemas.io.folder import Folder
+from framesift.schemas.io.locations import Location
 from framesift.schemas.io.retries import is_storage_error
 from framesift.schemas.io.threads import in_parallel
-from framesift.schemas.store import records
-from framesift.schemas.store.index import Index, append, plan_name, read_log_files
+from framesift.schemas.store.header import find_header
+from framesift.schemas.store.index import Index, read_index
+from framesift.schemas.store.reader import open_store
 from framesift.schemas.store.records import Record
-from framesift.schemas.store.writer import StoreWriter
 
 log = logging.getLogger("framesift")
 
-TASK_BYTES = 2**30  # large videos make small tasks, which spread over more workers
-
 
 @dataclass
-class Plan:
+class JobPlan:
     job: int
     index: Index  # the store as it was when this was planned
+    collection: Collection = field(default_factory=Collection)
+    options: ExtractOptions = field(default_factory=ExtractOptions)
     todo: list[Record] = field(default_factory=list)
     moved: list[Record] = field(default_factory=list)  # same content, at a new place or time
     withdrawn: list[Record] = field(default_factory=list)  # planned by an earlier job, and no longer to do
@@ -38,19 +40,17 @@ class Plan:
     private_urls: dict[str, str] = field(default_factory=dict)  # by id: those that the store must not hold
 
 
-@dataclass(frozen=True)
-class Task:
-    """The videos of one shard."""
-
-    job: int
-    shard: int
-    videos: list[Record]
-    private_urls: dict[str, str]
+def list_videos(store: Folder, inputs: Iterable[Location], options: ExtractOptions) -> Collection:
+    find_header(store)  # a wrong place is refused before a long search
+    if earlier := options.get("regenerate_from"):
+        return videos_of(open_store(earlier), options.get("root"), options.get("skip_missing", False))
+    return find_videos(inputs, options.get("root"))
 
 
-def make_plan(collection: Collection, index: Index, retry_rejected: bool = False, overwrite: bool = False) -> Plan:
+def make_plan(collection: Collection, store: Folder, options: ExtractOptions) -> JobPlan:
     """Reads a video only when nothing else can tell whether it is the one that the store has."""
-    plan = Plan(index.next_job, index)
+    index = read_index(store)
+    plan = JobPlan(index.next_job, index, collection, options)
     features = {record.id: record for record in index.records("stored", "damaged")}
     rejections = {record.id: record for record in index.records("rejected")}
     pending = {record.id: record for record in index.records("pending")}
@@ -62,7 +62,7 @@ def make_plan(collection: Collection, index: Index, retry_rejected: bool = False
     for video_id, file in videos.items():
         old, source = features.get(video_id), storable(file.url)
         if match := same.get(video_id):
-            if match.status == "stored" or (match.status == "rejected" and not retry_rejected):
+            if match.status == "stored" or (match.status == "rejected" and not options.get("retry_rejected")):
                 # Saying it again also ends the rejection of a file that had gone bad, and has been put back.
                 if match is not (rejections.get(video_id) or old):
                     plan.moved.append(replace(match, job=plan.job))
@@ -73,7 +73,7 @@ def make_plan(collection: Collection, index: Index, retry_rejected: bool = False
         plan.todo.append(Record(video_id, "pending", source, file.size, file.version, plan.job, replaces=replaces))
         if source != file.url:
             plan.private_urls[video_id] = file.url
-    if conflicts and not overwrite:
+    if conflicts and not options.get("replace"):
         raise FramesiftError(
             f"The store has other videos under {len(conflicts)} of these ids: {'; '.join(conflicts[:3])}. "
             "To keep both, give the new ones other ids with a higher --root. To overwrite them, add --replace."
@@ -89,30 +89,7 @@ def make_plan(collection: Collection, index: Index, retry_rejected: bool = False
     return plan
 
 
-def register(plan: Plan, writer: StoreWriter) -> bool:
-    """Gives each task a shard and writes the plan. False when another job has planned since the index was read."""
-    tasks = zip(_in_tasks(plan.todo, writer.header.shard_size), writer.free_shards(plan.index), strict=False)
-    planned = [replace(record, shard=shard) for videos, shard in tasks for record in videos]
-    facts = [*planned, *plan.moved, *plan.withdrawn]
-    if facts:
-        writer.folder.check_creates_are_exclusive()
-    if facts and not append(writer.folder, plan_name(plan.job), facts):
-        return False
-    if planned:
-        writer.grow((planned[-1].shard or 0) + 1)
-    return True
-
-
-def read_tasks(store: Folder, job: int, private_urls: Mapping[str, str]) -> Iterator[Task]:
-    (table,) = read_log_files(store, [plan_name(job)])
-    for shard, group in groupby(records.from_table(table), lambda record: record.shard):
-        if shard is not None:
-            videos = list(group)
-            urls = {video.id: private_urls[video.id] for video in videos if video.id in private_urls}
-            yield Task(job, shard, videos, urls)
-
-
-def _other_owner(file: SourceFile, old: Record | None, planned: Record | None) -> Record | None:
+def _other_owner(file: Source, old: Record | None, planned: Record | None) -> Record | None:
     """The other file that holds the id, if there is one. The store's content is known to differ from this file's."""
     source = storable(file.url)
     if old:
@@ -124,20 +101,7 @@ def _other_owner(file: SourceFile, old: Record | None, planned: Record | None) -
     return None
 
 
-def _in_tasks(videos: Sequence[Record], shard_size: int) -> Iterator[list[Record]]:
-    task: list[Record] = []
-    size = 0
-    for video in videos:
-        task.append(video)
-        size += video.size
-        if len(task) == shard_size or size >= TASK_BYTES:
-            yield task
-            task, size = [], 0
-    if task:
-        yield task
-
-
-def _under_known_ids(collection: Collection, outcomes: Mapping[str, Record]) -> dict[str, SourceFile]:
+def _under_known_ids(collection: Collection, outcomes: Mapping[str, Record]) -> dict[str, Source]:
     """A file that the store already has keeps its id, though it is now named from another root or has moved."""
     videos = collection.videos
     if videos.keys() == outcomes.keys():
@@ -149,7 +113,7 @@ def _under_known_ids(collection: Collection, outcomes: Mapping[str, Record]) -> 
         if record.id not in videos and record.source not in sources:
             left_behind[posixpath.basename(record.source), record.size].append(record)
 
-    known: dict[str, SourceFile] = {}
+    known: dict[str, Source] = {}
     for video_id, file in videos.items():
         source = storable(file.url)
         # A table's id that the store knows is meant as it is. So is one for a URL that only its query tells apart.
@@ -188,7 +152,7 @@ def _is_in_reach(source: str) -> bool:
         return False
 
 
-def _with_same_content(videos: Mapping[str, SourceFile], known: Sequence[Mapping[str, Record]]) -> dict[str, Record]:
+def _with_same_content(videos: Mapping[str, Source], known: Sequence[Mapping[str, Record]]) -> dict[str, Record]:
     """By id, the record of the bytes that the file has now: itself, or a copy with the file's new place and version."""
     same: dict[str, Record] = {}
     unsure: dict[str, list[Record]] = defaultdict(list)

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from framesift.pipeline.decoding.reading import Points
-from framesift.pipeline.inputs.sources import SourceFile, describe, fetched, from_storable, storable
+from framesift.pipeline.inputs.footage import Footage
+from framesift.pipeline.inputs.sources import Source, describe, fetched, from_storable, storable
+from framesift.pipeline.inputs.stored import moved_to
 from framesift.pipeline.preview import Sampling, read_picked, sample_video
-from framesift.pipeline.worker.reuse import moved_to
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.io.locations import Location, absolute
 from framesift.schemas.io.retries import explain, is_storage_error
@@ -49,10 +50,10 @@ class Sources:
                 raise SourceError(f"{storable(url)} was not found. If the videos moved, give their folder as --root.")
             if file.size and record.size and file.size != record.size:  # which saves fetching it
                 raise changed
-            with fetched(url) as (path, content):
+            with fetched(url) as (footage, content):
                 if content.content_hash != record.content_hash:
                     raise changed
-                return self._decode(path, record)
+                return self._decode(footage, record)
         except SourceError:
             raise
         except BadVideoError as error:
@@ -62,11 +63,11 @@ class Sources:
                 raise
             raise SourceError(f"It can't be read now: {explain(error)}") from error
 
-    def _describe(self, url: str) -> SourceFile | None:
+    def _describe(self, url: str) -> Source | None:
         """Cloud clients wait minutes for a silent server, and would do so again for each of its files."""
         server = url.partition("://")[2].partition("/")[0]
         if server not in self.silent_servers:
-            answer: Future[SourceFile | None] = Future()
+            answer: Future[Source | None] = Future()
             threading.Thread(target=_describe_into, args=(answer, url), daemon=True).start()
             try:
                 return answer.result(ANSWER_SECONDS)
@@ -74,20 +75,20 @@ class Sources:
                 self.silent_servers.add(server)
         raise SourceError(f"{storable(url)} is out of reach: its storage gives no answer.")
 
-    def _decode(self, path: str, record: Record) -> Sampling:
+    def _decode(self, footage: Footage, record: Record) -> Sampling:
         frame_index, timestamp = (self.store.read([record.id], name)[0] for name in ("frame_index", "timestamp"))
-        found = sample_video(path, self.store.recipe.sampler)
+        found = sample_video(footage.path, self.store.recipe.sampler)
         if found.frames != record.frames:
             raise SourceError(f"It now decodes to {found.frames:,} frames, not the {record.frames:,} that it had.")
         if np.array_equal(found.frame_index, frame_index):
             return found
         # Another build of FFmpeg can round differently, and so move a point.
         points = Points(found.frames, record.duration or 0, frame_index, timestamp)
-        _, pictures = read_picked(path, points)
+        _, pictures = read_picked(footage, points)
         return replace(found, frame_index=frame_index, timestamp=timestamp, pictures=pictures)
 
 
-def _describe_into(answer: Future[SourceFile | None], url: str) -> None:
+def _describe_into(answer: Future[Source | None], url: str) -> None:
     try:
         answer.set_result(describe(url))
     except Exception as error:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 
-from framesift.pipeline.plan.work import Task
+from framesift.pipeline.plan.jobs import ShardTask
 from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas.store.records import Record
 from framesift.schemas.store.writer import Outcome, StoreWriter
@@ -16,13 +16,13 @@ COMMIT_SECONDS = 180.0  # the longest that a finished video waits to be safe
 
 @dataclass(eq=False)
 class OpenTask:
-    task: Task
+    task: ShardTask
     unfinished: int
     finished: list[Outcome] = field(default_factory=list)
     deadline: float = float("inf")
 
 
-class TaskRunner:
+class Committer:
     def __init__(self, extractor: Extractor, writer: StoreWriter) -> None:
         self.extractor, self.writer = extractor, writer
         self.open: list[OpenTask] = []
@@ -30,7 +30,7 @@ class TaskRunner:
         # Enough that neither a commit nor one slow video leaves the extractor idle.
         self.tasks_ahead = 2 + 2 * extractor.concurrency // writer.header.shard_size
 
-    def add(self, task: Task) -> list[Record]:
+    def add(self, task: ShardTask) -> list[Record]:
         """Starts a task's videos, and returns what was committed while waiting for room."""
         settled, _ = self.writer.committed(task.job, task.shard)
         if videos := [video for video in task.videos if video.id not in settled]:

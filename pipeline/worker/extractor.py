@@ -3,12 +3,10 @@
 import os
 import threading
 import time
-import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -17,6 +15,7 @@ from framesift.models.runtime.network import fastest_precision
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Reading
 from framesift.pipeline.inputs.sources import fetched, storable
+from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker.lanes import Inference, coarsest
 from framesift.pipeline.worker.reuse import EarlierStore, Reused
 from framesift.schemas.errors import BadVideoError, DecoderError, FramesiftError, WrongPlaceError
@@ -33,26 +32,15 @@ DECODER_BYTES = 300 * 2**20  # the least that is worth starting one for
 MAX_FAILURES_IN_A_ROW = 50
 
 
-@dataclass(frozen=True)
-class Settings:
-    """All that a worker needs to build its extractor."""
-
-    recipe: Recipe
-    device: str = "auto"
-    precision: Precision | None = None  # None: the fastest that keeps the numbers
-    earlier_store: str | None = None  # whose sample points and streams are reused where they still hold
-    reuse_only_float32: bool = False
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # tells one job's extractor from another's
-
-
 class Extractor:
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.recipe = settings, settings.recipe
+    """Use it in a `with` block, whose end frees its decoders and networks."""
+
+    def __init__(self, settings: WorkerSettings, on_outcome: Callable[[Record], None] = lambda record: None) -> None:
+        self.recipe, self.on_outcome = settings.recipe, on_outcome
         self.needs = {name: Need(s.offsets, s.size, s.framing) for name, s in self.recipe.streams.items()}
         self.earlier = None
         if settings.earlier_store:
             self.earlier = EarlierStore(open_store(settings.earlier_store), self.recipe, settings.reuse_only_float32)
-        self.on_outcome: Callable[[Record], None] = lambda record: None
         self.seconds: dict[str, float] = defaultdict(float)
         self.reported: Counter[str] = Counter()
         self.failures_in_a_row = 0
@@ -77,6 +65,11 @@ class Extractor:
 
     def submit(self, video: Record, url: str) -> Future[Outcome]:
         return self.threads.submit(self.extract, video, url)
+
+    def submit_file(self, video: Location) -> Future[Outcome]:
+        """For a video that no plan knows."""
+        url = absolute(video)
+        return self.submit(Record(storable(os.fspath(video)), "pending", storable(url), 0, ""), url)
 
     def extract(self, video: Record, url: str) -> Outcome:
         """The video comes back stored, rejected, or still pending when the fault was not its own."""
@@ -103,7 +96,10 @@ class Extractor:
             news, self.reported = totals - self.reported, totals
         return news
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
         self.threads.shutdown(wait=False, cancel_futures=True)
         self.decoders.close()
         self.inference.close()
@@ -111,7 +107,7 @@ class Extractor:
     @retried
     def _read(self, video: Record, url: str) -> tuple[Record, Reading | None, Reused]:
         start = time.perf_counter()
-        with fetched(url) as (path, content):
+        with fetched(url) as (footage, content):
             video = replace(video, **content._asdict())
             reused = self.earlier.reuse(video) if self.earlier else Reused()
             self.spent("fetching", time.perf_counter() - start)
@@ -119,7 +115,7 @@ class Extractor:
             if reused.points and not needs:
                 return video, Reading(reused.points, {}), reused
             try:
-                reading, seconds = self.decoders.read(path, reused.points or self.recipe.sampler, needs)
+                reading, seconds = self.decoders.read(footage, reused.points or self.recipe.sampler, needs)
             except BadVideoError as error:
                 return replace(video, status="rejected", reason=str(error)), None, reused
             self.spent("decoding", seconds)
@@ -143,32 +139,10 @@ class Extractor:
         return reason
 
 
-_shared: dict[str, Extractor] = {}
-_users: Counter[str] = Counter()
-_sharing = threading.Lock()
-
-
-@contextmanager
-def shared_extractor(settings: Settings) -> Iterator[Extractor]:
-    """One extractor for all of a job's threads in this process. The last to leave closes it."""
-    with _sharing:
-        if settings.token not in _shared:
-            _shared[settings.token] = Extractor(settings)
-        _users[settings.token] += 1
-    try:
-        yield _shared[settings.token]
-    finally:
-        with _sharing:
-            _users[settings.token] -= 1
-            if not _users[settings.token]:
-                _shared.pop(settings.token).close()
-
-
 def extract_video(video: Location, recipe: Recipe, device: str = "auto") -> VideoFeatures:
     """One video's features, with no store. In float32, since tuning costs more than one video saves."""
-    url = absolute(video)
-    with shared_extractor(Settings(recipe, device, "float32")) as extractor:
-        outcome = extractor.extract(Record(storable(os.fspath(video)), "pending", storable(url), 0, ""), url)
+    with Extractor(WorkerSettings(recipe, device, "float32")) as extractor:
+        outcome = extractor.submit_file(video).result()
     if outcome.features is None:
         error = BadVideoError if outcome.record.status == "rejected" else WrongPlaceError
         raise error(f"Can't use {outcome.record.source}: {outcome.record.reason}.")

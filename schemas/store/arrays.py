@@ -72,7 +72,7 @@ def layouts(header: Header) -> dict[str, ArrayLayout]:
             dim if lengths.get(dim, n) == n else f"{name}_{dim}"
             for dim, n in zip(stream.dims, stream.shape, strict=True)
         )
-        arrays[name] = layout("float16", np.nan, (samples, *stream.shape), ("sample", *dims), is_stream=True)
+        arrays[name] = layout("float16", np.nan, header.recipe.shape_of(name), ("sample", *dims), is_stream=True)
     return arrays
 
 

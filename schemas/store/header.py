@@ -11,7 +11,7 @@ from framesift.schemas.recipe import Recipe
 
 FORMAT_VERSION = 1
 METADATA = "zarr.json"
-MAX_SHARD_SIZE = 4096
+SHARD_SIZE, MAX_SHARD_SIZE = 64, 4096
 
 Precision = Literal["float32", "float16", "bfloat16"]
 PRECISIONS: tuple[Precision, ...] = ("float32", "float16", "bfloat16")  # finest first
@@ -20,7 +20,7 @@ PRECISIONS: tuple[Precision, ...] = ("float32", "float16", "bfloat16")  # finest
 class Header(msgspec.Struct, frozen=True):
     recipe: Recipe
     precision: Precision = "float32"
-    shard_size: int = 64
+    shard_size: int = SHARD_SIZE
 
     def group_metadata(self) -> dict[str, Any]:
         attributes = {"framesift_format": FORMAT_VERSION, "fingerprint": self.recipe.fingerprint}

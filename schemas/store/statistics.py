@@ -68,8 +68,8 @@ class StreamSurvey:
 
 
 def survey_stream(store: Store, stream: str) -> StreamSurvey:
-    shape = store.recipe.streams[stream].shape
-    affordable = max(1, MOST_VALUES // (store.recipe.sampler.samples * math.prod(shape)))
+    shape = store.recipe.shape_of(stream)
+    affordable = max(1, MOST_VALUES // math.prod(shape))
     ids = seeded_sample(store, min(MOST_VIDEOS, affordable))
 
     def read(video_id: str) -> np.ndarray | None:

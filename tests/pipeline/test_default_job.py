@@ -14,6 +14,7 @@ from framesift.models.backbones import registry
 from framesift.models.backbones.weights import random_state
 from framesift.models.runtime import network
 from framesift.pipeline.decoding.reading import Need, read_video
+from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import open_store
 from tests import references
 from tests.hosts import save_as_in_2017, serving_hub, serving_releases
@@ -53,7 +54,7 @@ def test_the_default_job_gets_its_weights_and_runs_tuned(tmp_path, monkeypatch, 
     store, resnet, resnext = run_default_job(video.parent, tmp_path, monkeypatch)
     assert not [record.message for record in caplog.records if record.name == "framesift"]
     needs = {name: Need(stream.offsets, stream.size) for name, stream in store.recipe.streams.items()}
-    pixels, stored = read_video(str(video), store.recipe.sampler, needs).pixels, store[video.name]
+    pixels, stored = read_video(Footage(str(video)), store.recipe.sampler, needs).pixels, store[video.name]
     assert (stored.appearance.shape, stored.motion.shape) == ((8, 4, 4, 2048), (8, 2048))
     assert cosine(stored.appearance[5], references.appearance("resnet101", resnet, pixels["appearance"][5])) > 0.999
     assert cosine(stored.motion[5], references.resnext_motion(resnext, pixels["motion"][5:6])) > 0.999

@@ -13,7 +13,8 @@ import torch
 from framesift.models.backbones.weights import load_body
 from framesift.models.resolver.resolver import resolve_recipe
 from framesift.pipeline import extract, extract_video, sample_video
-from framesift.pipeline.decoding import pool
+from framesift.pipeline.decoding import pool, samplers
+from framesift.pipeline.decoding.reading import read_video
 from framesift.pipeline.inputs import sources
 from framesift.pipeline.worker import commits, extractor
 from framesift.schemas import FramesiftError, open_store, verify
@@ -33,6 +34,13 @@ def test_each_video_gets_its_own_features(videos, expected, tiny):
     assert np.argmin(errors) == 3
     assert alone.appearance.shape == (4, 2, 2, 512) and alone.motion.shape == (4, 512)
     assert np.array_equal(alone.frame_index, expected["v03.mp4"].frame_index)
+
+
+def test_a_sampler_may_pick_any_number_of_points(videos, tiny, monkeypatch):
+    monkeypatch.setitem(samplers.SAMPLERS, "saliency", lambda differences, sampler: np.arange(0, len(differences), 5))
+    monkeypatch.setattr(pool.Decoder, "read", lambda self, arguments: read_video(*arguments))  # here, where it is known
+    video = extract_video(videos / "v00.mp4", resolve_recipe(tiny, {}))
+    assert video.frame_index.tolist() == [0, 5, 10, 15, 20] and video.appearance.shape == (5, 2, 2, 512)
 
 
 def test_a_script_needs_no_main_guard_and_opens_no_port(videos, expected, tiny, tmp_path):

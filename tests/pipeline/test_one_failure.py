@@ -9,7 +9,7 @@ import os
 import random
 import shutil
 import threading
-from contextlib import closing, suppress
+from contextlib import nullcontext, suppress
 
 import h5py
 import numpy as np
@@ -18,11 +18,11 @@ import tenacity
 import zarr
 from fsspec.implementations.local import LocalFileSystem
 
-from framesift.pipeline import extract, import_features
-from framesift.pipeline.beam import runners
-from framesift.pipeline.plan.work import read_tasks
-from framesift.pipeline.worker import extractor
-from framesift.pipeline.worker.commits import TaskRunner
+from framesift.pipeline import extract, extraction, import_features
+from framesift.pipeline.plan.jobs import read_tasks
+from framesift.pipeline.plan.settings import WorkerSettings
+from framesift.pipeline.worker.commits import Committer
+from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas import FramesiftError, open_store, verify
 from framesift.schemas.io import folder as folders
 from framesift.schemas.store.header import read_header
@@ -116,8 +116,10 @@ def test_extract(videos, store, expected, monkeypatch):
     shutil.copy(videos / "v03.mp4", videos / "new.mp4")
     (videos / "v01.mp4").write_bytes(b"")
 
-    def run_without_beam(runner, job):  # which would take most of the time, and makes no storage call of its own
-        tasks = TaskRunner(one, StoreWriter(job.store, read_header(job.store)))
+    def run_without_beam(
+        runner, job, extractor
+    ):  # which would take most of the time, and makes no storage call of its own
+        tasks = Committer(extractor, StoreWriter(job.store, read_header(job.store)))
         for task in read_tasks(job.store, job.number, {}):
             tasks.add(task)
         tasks.flush()
@@ -128,11 +130,9 @@ def test_extract(videos, store, expected, monkeypatch):
         assert verify(store).is_sound
 
     header = open_store(store).header
-    one = extractor.Extractor(extractor.Settings(header.recipe, precision=header.precision))
-    with closing(one), monkeypatch.context() as patch:
-        patch.setattr(one, "close", lambda: None)
-        patch.setattr(extractor, "Extractor", lambda settings: one)
-        patch.setattr(runners.Runner, "run", run_without_beam)
+    with Extractor(WorkerSettings(header.recipe, precision=header.precision)) as one:
+        monkeypatch.setattr(extraction, "Extractor", lambda settings, on_outcome: nullcontext(one))
+        monkeypatch.setattr(extraction, "run_job", run_without_beam)
         kept = {video_id: video.streams for video_id, video in expected.items() if video_id != "v00.mp4"}
         with_each_failure(store, lambda: extract(videos, store), kept, check)
 

@@ -18,6 +18,7 @@ from framesift.models.resolver.resolver import resolve_recipe
 from framesift.models.runtime.network import tuned_network
 from framesift.pipeline import extract
 from framesift.pipeline.decoding.reading import Need, read_video
+from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import FramesiftError, UsageError, open_store
 from tests import references
 from tests.references import cosine, relative_error
@@ -47,7 +48,7 @@ def through_pipeline(tmp_path):
         store = open_store(tmp_path / "store")
         stream = store.recipe.streams["appearance"]
         needs = {"": Need(stream.offsets, stream.size, stream.framing)}
-        pixels = read_video(str(video), store.recipe.sampler, needs).pixels[""]
+        pixels = read_video(Footage(str(video)), store.recipe.sampler, needs).pixels[""]
         return store["a"].appearance, torch.from_numpy(pixels).float(), stream
 
     return run

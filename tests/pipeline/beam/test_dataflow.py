@@ -16,8 +16,11 @@ import torch
 from framesift.models import hardware
 from framesift.models.backbones.registry import register_backbone
 from framesift.pipeline import extract
-from framesift.pipeline.beam.runners import Runner
-from framesift.pipeline.plan.jobs import Request, start_job
+from framesift.pipeline.beam.runners import build_pipeline, choose_runner
+from framesift.pipeline.inputs.collection import find_videos
+from framesift.pipeline.plan.jobs import start_job
+from framesift.pipeline.plan.settings import settings_for
+from framesift.pipeline.plan.work import make_plan
 from framesift.schemas import FramesiftError, UsageError, open_store, verify
 from framesift.schemas.io.folder import Folder
 from tests.pipeline.conftest import assert_same
@@ -61,10 +64,12 @@ def test_the_real_job_has_the_options_and_a_graph_that_does_not_grow(tiny, tmp_p
         videos.mkdir()
         for number in range(count):
             os.close(os.open(f"{videos}/{number}.mp4", os.O_CREAT))
-        runner = Runner(DRY, "l4", Folder("gs://team/store.zarr"))
-        job, plan, _ = start_job(runner.adapt(Request(store, tiny)), [videos], lambda settings, plan: "float16")
+        runner = choose_runner(DRY, "l4", Folder("gs://team/store.zarr"))
+        options = runner.adapt({"recipe": tiny})
+        plan = make_plan(find_videos([videos]), store, options)
+        job, plan = start_job(store, plan, settings_for(store, options), "float16", None)
         assert (len(plan.todo), job.settings.device) == (count, "cuda")
-        built = runner.build(job).run().job
+        built = build_pipeline(runner, job).run().job
         sizes.append(built.proto_pipeline.ByteSize())
         shutil.rmtree(videos)
     assert sizes[0] == pytest.approx(sizes[1], abs=200) and sizes[1] < 100_000  # compression varies a little
@@ -84,7 +89,7 @@ def test_the_real_job_has_the_options_and_a_graph_that_does_not_grow(tiny, tmp_p
 def test_beams_own_options_win():
     mps = "worker_accelerator=type:nvidia-l4;count:1;install-nvidia-driver;use_nvidia_mps"
     own = ["--worker_machine_type=g2-standard-32", "--disk_size_gb=70", "--dataflow_service_options", mps]
-    options = Runner([*DRY, *own], "l4", Folder("gs://team/store.zarr")).options.get_all_options()
+    options = choose_runner([*DRY, *own], "l4", Folder("gs://team/store.zarr")).options.get_all_options()
     assert (options["machine_type"], options["disk_size_gb"]) == ("g2-standard-32", 70)
     assert options["dataflow_service_options"] == [mps] and not options["experiments"]
 
@@ -95,7 +100,7 @@ def test_a_dry_run_warns_and_changes_nothing(videos, tmp_path, caplog):
     assert all(f"can't see the {what}" in caplog.text for what in ("store", "video", "motion weights"))
     assert extract(videos, tmp_path / "store", beam_args=["--dry_run=True"]).dry_run
     assert not (tmp_path / "store").exists()
-    assert not Runner(["--dry_run=False"], None, Folder("store")).is_dry_run
+    assert not choose_runner(["--dry_run=False"], None, Folder("store")).is_dry_run
 
 
 @pytest.fixture
@@ -254,7 +259,7 @@ sys.addaudithook(note)
 
     workers = dict(line.split() for line in (tmp_path / "workers").read_text().splitlines())
     assert str(launcher.pid) not in workers
-    assert set(workers.values()) == {str(site / "framesift/pipeline/extractor.py")}
+    assert set(workers.values()) == {str(site / "framesift/pipeline/worker/extractor.py")}
     assert_same("s3://bucket/store.zarr", expected)
     assert len(Folder("s3://bucket/store.zarr").names("claims")) == 5
     assert open_store("s3://bucket/store.zarr").index.is_published and verify("s3://bucket/store.zarr").is_sound

@@ -5,7 +5,7 @@ from apache_beam.testing.util import assert_that, equal_to
 
 from framesift.pipeline import ExtractFeatures, ExtractToStore, extract
 from framesift.pipeline.beam.options import split_beam_arguments
-from framesift.pipeline.beam.runners import Runner
+from framesift.pipeline.beam.runners import choose_runner
 from framesift.schemas import UsageError, open_store
 from framesift.schemas.io.folder import Folder
 from tests.pipeline.conftest import assert_same
@@ -61,7 +61,7 @@ def test_a_mistyped_option_is_an_error(words, message):
 
 def test_the_direct_runner_downloads_nothing():
     assert (
-        Runner(["--runner=DirectRunner"], None, Folder("store"))
+        choose_runner(["--runner=DirectRunner"], None, Folder("store"))
         .options.get_all_options()["runner"]
         .endswith("FnApiRunner")
     )

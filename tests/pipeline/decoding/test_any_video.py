@@ -11,6 +11,7 @@ from PIL import Image
 
 from framesift.pipeline.decoding import frames, scanning
 from framesift.pipeline.decoding.reading import Need, read_video
+from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import BadVideoError, Sampler
 from tests import awkward_videos
 from tests.videos import CODEC_OPTIONS, KINDS, footage, write_video
@@ -21,7 +22,7 @@ FOOTAGE = footage(1, 60, 160, 96)
 
 
 def read(path, needs=SHOWN, **options):
-    return read_video(str(path), Sampler(), needs, **options)
+    return read_video(Footage(str(path)), Sampler(), needs, **options)
 
 
 def shown(reading):
@@ -202,7 +203,7 @@ def test_two_passes_give_what_one_does(kind, monkeypatch):
         monkeypatch.delattr(scanning, "frames_from_start")
     monkeypatch.setattr(scanning, "claimed_frames", lambda stream: 0)  # so that it starts out keeping them
     two_passes = read(kind, PAPER, budget=300_000)
-    given_points = read_video(str(kind), one_pass.points, PAPER)
+    given_points = read_video(Footage(str(kind)), one_pass.points, PAPER)
     for other in (two_passes, given_points):
         assert np.array_equal(other.points.timestamp, one_pass.points.timestamp)
         assert all(np.array_equal(other.pixels[name], one_pass.pixels[name]) for name in PAPER)
@@ -216,7 +217,7 @@ def test_two_passes_agree_on_the_awkward_videos(awkward):
 
 
 def test_a_long_video_is_not_held_and_its_second_pass_is_short(tmp_path):
-    path = str(write_video(tmp_path / "long.mp4", footage(0, 1500, 48, 32)))
+    path = Footage(str(write_video(tmp_path / "long.mp4", footage(0, 1500, 48, 32))))
     scan, decoded = scanning.scan_video(path, 100_000, lambda: None), []
     assert scan.kept is None
     picked = list(scanning.scanned_frames(path, scan, [5, 700, 701, 1499], lambda: decoded.append(1)))

@@ -26,12 +26,13 @@ from tests.videos import footage, write_video
 
 CAPPED = """
 import json, resource, sys, psutil
+from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.decoding.reading import Need, read_video
 from framesift.schemas import Sampler
 
 def outcome():
     try:
-        return read_video(sys.argv[1], Sampler(), {"a": Need((0,), 32)}, budget=0).points.frames
+        return read_video(Footage(sys.argv[1]), Sampler(), {"a": Need((0,), 32)}, budget=0).points.frames
     except Exception as error:
         return type(error).__name__
 

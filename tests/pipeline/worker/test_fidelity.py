@@ -10,6 +10,7 @@ from framesift.models.backbones.weights import load_body
 from framesift.models.resolver.resolver import resolve_recipe
 from framesift.models.runtime.network import tuned_network
 from framesift.pipeline.decoding.reading import Need, read_video
+from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import FramesiftError, open_store
 from tests import references
 from tests.hardware import pretend_bfloat16
@@ -44,7 +45,7 @@ def test_quick_features(resnet50, device, precision, kind, tmp_path, request):
         yield stored.motion, references.quick_motion("resnet50", resnet50, pixels["motion"])
 
     needs = {name: Need(stream.offsets, stream.size) for name, stream in streams.items()}
-    for ours, theirs in plain(read_video(str(video), store.recipe.sampler, needs).pixels):
+    for ours, theirs in plain(read_video(Footage(str(video)), store.recipe.sampler, needs).pixels):
         assert cosine(ours, theirs) >= 0.999
         assert precision == "auto" or relative_error(ours, theirs) < 3e-4
     # With another library's decoding and resizing too.

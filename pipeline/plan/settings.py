@@ -1,0 +1,71 @@
+"""From a job's options, checked, to what every worker is told."""
+
+from dataclasses import dataclass
+from typing import cast
+
+from framesift.models.recipes.resolver import resolve_recipe
+from framesift.pipeline.plan.options import ExtractOptions, FeatureOptions
+from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas.io.folder import Folder
+from framesift.schemas.recipe import Recipe, RecipeChanges
+from framesift.schemas.store.header import MAX_SHARD_SIZE, Header, Precision, find_header, read_header
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    recipe: Recipe
+    device: str = "auto"
+    precision: Precision | None = None  # None: the fastest that keeps the numbers
+    earlier_store: str | None = None  # whose sample points and streams are reused where they still hold
+    reuse_only_float32: bool = False
+
+
+def checked(options: ExtractOptions, store: Folder) -> ExtractOptions:
+    """With places in full, so that they mean the same to a worker."""
+    check_names(options, ExtractOptions)
+    if (size := options.get("shard_size")) is not None and not 1 <= size <= MAX_SHARD_SIZE:
+        raise UsageError(f"--shard-size must be from 1 to {MAX_SHARD_SIZE}.")
+    if (earlier := options.get("regenerate_from")) is None:
+        if options.get("skip_missing"):
+            raise UsageError("--skip-missing is for --from. Take a missing video out of its folder or list instead.")
+        return options
+    if f"{store.url}/".startswith(f"{Folder(earlier).url}/"):
+        raise UsageError("A store is regenerated into a new one, outside itself. Name another place for it.")
+    return options | {"regenerate_from": Folder(earlier).url}
+
+
+def check_names(options: FeatureOptions, kind: type) -> None:
+    if unknown := options.keys() - kind.__annotations__.keys():
+        raise TypeError(f"Unknown option {', '.join(sorted(unknown))}")
+    if options.get("precision", "auto") not in ("auto", "fp32"):
+        raise UsageError(f"Unknown precision {options['precision']!r}. Use auto or fp32.")
+
+
+def settings_for(store: Folder, options: ExtractOptions) -> WorkerSettings:
+    """The store's own, where it exists; options that contradict them are refused."""
+    header, earlier = find_header(store), options.get("regenerate_from")
+    known = header or (read_header(Folder(earlier)) if earlier else None)
+    settings = settings_from(options, known.recipe if known else None, header)
+    if header and (differences := header.recipe.differences(settings.recipe)):
+        lines = "".join(f"\n  {line}" for line in differences)
+        raise FramesiftError(
+            f"{store} was made with another recipe:{lines}\nLeave out the recipe flags to add to it, "
+            f"or regenerate it with `framesift extract --from {store} NEW_STORE` and these flags."
+        )
+    if header and options.get("shard_size") not in (None, header.shard_size):
+        raise FramesiftError(f"{store} has shards of {header.shard_size}. Leave out --shard-size.")
+    return settings
+
+
+def settings_from(
+    options: ExtractOptions, known: Recipe | None = None, header: Header | None = None, offline: bool = False
+) -> WorkerSettings:
+    changes = {name: value for name, value in options.items() if name in RecipeChanges.__annotations__}
+    is_exact = options.get("precision") == "fp32"
+    return WorkerSettings(
+        recipe=resolve_recipe(options.get("recipe"), cast(RecipeChanges, changes), known, offline),
+        device=options.get("device", "auto"),
+        precision="float32" if is_exact else header.precision if header else None,
+        earlier_store=cast(str | None, options.get("regenerate_from")),
+        reuse_only_float32=is_exact,
+    )
