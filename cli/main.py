@@ -22,22 +22,19 @@ INTERRUPTED = 130
 
 
 class _Commands(TyperGroup):
+    """Refuses a flag that is given twice. Click would keep its last value, and drop the others without a word."""
+
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        name, command, words = super().resolve_command(ctx, args)
-        _refuse_repeated_flags(command, words)
-        return name, command, words
-
-
-def _refuse_repeated_flags(command: Any, words: list[str]) -> None:
-    """Click would keep a flag's last value, and drop the others without a word."""
-    # Any other mistake is left for the real parsing to name.
-    context = command.context_class(command, resilient_parsing=True, **command.context_settings)
-    _, rest, given = command.make_parser(context).parse_args(list(words))
-    for flag, count in Counter(given).items():
-        if count > 1 and not flag.multiple:
-            raise UsageError(f"{' or '.join(flag.opts + flag.secondary_opts)} is given {count} times. Give it once.")
-    if rest and rest[0] in getattr(command, "commands", ()):
-        _refuse_repeated_flags(command.commands[rest[0]], rest[1:])
+        resolved: Any = super().resolve_command(ctx, args)
+        name, command, words = resolved
+        # Any other mistake is left for the real parsing to name.
+        context = command.context_class(command, ctx, name, resilient_parsing=True, **command.context_settings)
+        _, _, given = command.make_parser(context).parse_args(list(words))
+        for flag, count in Counter(given).items():
+            if count > 1 and not flag.multiple:
+                names = " or ".join(flag.opts + flag.secondary_opts)
+                raise UsageError(f"{names} is given {count} times. Give it once.")
+        return resolved
 
 
 app = typer.Typer(
@@ -56,23 +53,16 @@ for function in (
     exchange.export, exchange.import_, report.report, demo,
 ):  # fmt: skip
     others.command(function.__name__.rstrip("_"))(function)
-app.add_typer(questions := typer.Typer(help="Work with question tables.", no_args_is_help=True), name="questions")
+questions = typer.Typer(cls=_Commands, help="Work with question tables.", no_args_is_help=True)
 questions.command("import")(qa.import_)
+app.add_typer(questions, name="questions")
 
 
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
+@app.callback(invoke_without_command=True)
+def _options(wants_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if wants_version:
         print(version("framesift"))
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
-    ] = False,
-) -> None:
-    pass
 
 
 def main() -> None:
@@ -80,7 +70,7 @@ def main() -> None:
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     # This handler looks up standard error each time, so a warning goes above a progress bar and not through it.
-    logging.root.addHandler(logging.lastResort or logging.StreamHandler())
+    logging.basicConfig(format="%(message)s", handlers=[logging.lastResort or logging.StreamHandler()])
     # Beam warns about BigQuery, which we don't use, whenever it is imported without its cloud extra.
     logging.getLogger().addFilter(lambda record: not str(record.msg).startswith("apitools not found"))
     logging.getLogger("huggingface_hub").propagate = False  # it prints its messages itself
