@@ -11,7 +11,7 @@ from framesift.models.qa.run import CURVES, HISTORY, Run
 from framesift.models.qa.scoring.answers import Answer
 from framesift.models.qa.scoring.evaluation import Report
 from framesift.models.qa.training.trainer import Progress
-from framesift.pipeline.report.caveats import caveats, counted, not_held_out
+from framesift.pipeline.report.caveats import SKIPPED, caveats, counted, not_held_out
 from framesift.schemas.io.text import printable
 
 
@@ -48,8 +48,7 @@ def describe_run(run: Run) -> str:
     videos = run.manifest.videos
     if videos and (shared := {*videos["train"].values()} & {*videos["val"].values()}):
         lines.append(f"The table has {len(shared):,} videos in both training and validation, so this is not held out.")
-    if skipped := run.manifest.counts["skipped"]:
-        lines.append(f"{skipped:,} questions were skipped, because their videos aren't in the store.")
+    lines += counted(run.manifest.counts["skipped"], SKIPPED)
     return "\n".join(lines)
 
 

@@ -38,13 +38,10 @@ def verify(
     if as_json:
         print(json.dumps(asdict(found)))
     else:
-        for video_id, problem in found.damaged.items():
-            print(printable(f"{video_id}: {problem}"))
-        for file in found.damaged_files:
-            print(f"{file} {'was rebuilt' if repair else 'is damaged or missing'}")
-        for video_id in found.restored:
-            print(printable(f"{video_id} reads well, and is stored again"))
-        print(f"{found.checked} videos checked, {len(found.damaged)} damaged")
+        lines = [f"{video_id}: {problem}" for video_id, problem in found.damaged.items()]
+        lines += [f"{file} {'was rebuilt' if repair else 'is damaged or missing'}" for file in found.damaged_files]
+        lines += [f"{video_id} reads well, and is stored again" for video_id in found.restored]
+        print(*map(printable, lines), f"{found.checked} videos checked, {len(found.damaged)} damaged", sep="\n")
     if repair and found.damaged:
         messages.print("They are marked. Run `framesift extract` on their videos again to mend the store.")
     elif not repair and not found.is_sound:

@@ -6,8 +6,10 @@ import logging
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -28,6 +30,7 @@ log = logging.getLogger("framesift")
 
 OnProgress = Callable[[int, int], None]
 Batches = Iterator[tuple[Sequence[str], dict[str, np.ndarray]]]
+Reader = Callable[[Sequence[str]], Batches]
 
 
 def export_features(
@@ -53,20 +56,21 @@ def export_features(
         raise UsageError("--questions, --ids and --name are for --format hcrn.")
     if "/" in name:
         raise UsageError("--name is the start of the files' names, such as msvd-qa, and has no / in it.")
-    source, folder = open_store(store), Folder(out)
-    if not len(source):
-        raise FramesiftError(f"{source.folder} has no videos to export.")
-    if METADATA in folder.names() or folder.url.startswith(f"{source.folder.url}/"):
+    features, folder = open_store(store), Folder(out)
+    if not len(features):
+        raise FramesiftError(f"{features.folder} has no videos to export.")
+    if METADATA in folder.names() or folder.url.startswith(f"{features.folder.url}/"):
         raise FramesiftError(f"{folder} is a store, or part of one. Name another folder to export to.")
+    read = partial(_batches, features, cells, on_progress)
     if format == "npy":
-        _write_npy(source, folder, cells, overwrite, on_progress)
-        return len(source)
-    numbers = video_numbers(source, questions, ids)
-    _write_hcrn(source, numbers, folder, f"{name}_" if name else "", cells, overwrite, on_progress)
+        _write_npy(features, folder, overwrite, read)
+        return len(features)
+    numbers = video_numbers(features, questions, ids)
+    _write_hcrn(features, numbers, folder, f"{name}_" if name else "", cells, overwrite, read)
     return len(numbers)
 
 
-def _batches(store: Store, ids: Sequence[str], cells: bool, on_progress: OnProgress | None) -> Batches:
+def _batches(store: Store, cells: bool, on_progress: OnProgress | None, ids: Sequence[str]) -> Batches:
     streams = store.recipe.streams
     video_bytes = 4 * store.recipe.sampler.samples * sum(math.prod(stream.shape) for stream in streams.values())
     step = min(max(hdf5.BATCH_BYTES // video_bytes, 1), 1024)
@@ -89,15 +93,9 @@ def _in_the_way(out: Folder, name: str) -> FramesiftError:
 
 
 def _write_hcrn(
-    store: Store,
-    numbers: dict[str, int],
-    out: Folder,
-    prefix: str,
-    cells: bool,
-    overwrite: bool,
-    on_progress: OnProgress | None,
+    store: Store, numbers: dict[str, int], out: Folder, prefix: str, cells: bool, overwrite: bool, read: Reader
 ) -> None:
-    files = {stream: hdf5.file_name(prefix, stream) for stream in store.recipe.streams}
+    files = {stream: f"{prefix}{stream}_feat.h5" for stream in store.recipe.streams}
     mapping_name, mapping = prefix + hdf5.MAPPING_SUFFIX, hdf5.encode_mapping(numbers)
     attributes = _attributes(store, numbers, cells)
     if not overwrite:
@@ -113,19 +111,16 @@ def _write_hcrn(
         Path(out.url).mkdir(parents=True, exist_ok=True)
     # The files get their names only when they are whole.
     with scratch_folder(out.url if out.is_local else None) as scratch:
-        with _naming_failures(out), ExitStack() as held:
-            opened = {s: held.enter_context(hdf5.h5py().File(scratch / name, "w")) for s, name in files.items()}
-            row = 0
-            for ids, streams in _batches(store, list(numbers), cells, on_progress) if files else ():
-                for stream, file in opened.items():
-                    values = _as_hcrn_has_it(stream, streams[stream])
-                    key, shape = hdf5.HCRN_DATASETS.get(stream, f"{stream}_features"), (len(numbers), *values.shape[1:])
-                    file.require_dataset(key, shape, np.float32)[row : row + len(ids)] = values
-                row += len(ids)
-            for file in opened.values():
-                file["ids"] = np.array(list(numbers.values()), np.int64)
-                file[hdf5.MAPPING_DATASET] = np.frombuffer(mapping, np.uint8)
-                file.attrs.update(attributes)
+        try:
+            with ExitStack() as held:
+                opened = {s: held.enter_context(hdf5.h5py().File(scratch / name, "w")) for s, name in files.items()}
+                _fill(opened, read(list(numbers) if files else []), len(numbers))
+                for file in opened.values():
+                    file["ids"] = np.array(list(numbers.values()), np.int64)
+                    file[hdf5.MAPPING_DATASET] = np.frombuffer(mapping, np.uint8)
+                    file.attrs.update(attributes)
+        except RuntimeError as error:  # which is how h5py reports a failed write when it closes the file
+            raise FramesiftError(f"Can't write to {out}; is its disk full? ({str(error).splitlines()[0]})") from error
         (scratch / mapping_name).write_bytes(mapping)
         names = [*files.values(), mapping_name]
         for name in names if overwrite else ():  # all first, so that a kill can't leave half of each export
@@ -156,33 +151,30 @@ def _attributes_in(out: Folder, name: str) -> dict[str, str]:
             return {}
 
 
-@contextmanager
-def _naming_failures(out: Folder) -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:  # which is how h5py reports a failed write when it closes the file
-        raise FramesiftError(f"Can't write to {out}; is its disk full? ({str(error).splitlines()[0]})") from error
+def _fill(files: dict[str, Any], batches: Batches, videos: int) -> None:
+    row = 0
+    for ids, streams in batches:
+        for stream, file in files.items():
+            values, key = streams[stream], hdf5.HCRN_DATASETS.get(stream, f"{stream}_features")
+            # HCRN's appearance is (video, clip, frame, channel), and a grid's cells stand in for the frames.
+            if stream == "appearance" or values.ndim > 3:
+                values = values.reshape(*values.shape[:2], -1, values.shape[-1])
+            file.require_dataset(key, (videos, *values.shape[1:]), np.float32)[row : row + len(ids)] = values
+        row += len(ids)
 
 
-def _as_hcrn_has_it(stream: str, values: np.ndarray) -> np.ndarray:
-    """Appearance is (video, clip, frame, channel) there, and a grid's cells stand in for the frames."""
-    if stream == "appearance" or values.ndim > 3:
-        return values.reshape(*values.shape[:2], -1, values.shape[-1])
-    return values
-
-
-def _write_npy(store: Store, out: Folder, cells: bool, overwrite: bool, on_progress: OnProgress | None) -> None:
+def _write_npy(store: Store, out: Folder, overwrite: bool, read: Reader) -> None:
     stems = {video: without_suffix(video) for video in store}
     if len(set(stems.values())) < len(stems):
         stems = {video: video for video in store}
-    if unsafe := [video for video in stems if not _is_below(video)]:
+    if unsafe := [video for video in stems if {"", ".", ".."} & set(video.split("/"))]:
         raise FramesiftError(f"The id {unsafe[0]!r} isn't a path below a folder. Export with --format hcrn instead.")
     names = {video: {stream: f"{stream}/{stems[video]}.npy" for stream in store.recipe.streams} for video in store}
     present = {name for stream in store.recipe.streams for name in _npy_files(out, stream)}
     others = present.difference(*(some.values() for some in names.values()))
 
     def each_file(action: Callable[[str, bytes], None], ids: Sequence[str]) -> None:
-        for some, streams in _batches(store, ids, cells, on_progress):
+        for some, streams in read(ids):
             rows = ((names[i][stream], values[n]) for stream, values in streams.items() for n, i in enumerate(some))
             in_parallel(lambda row: action(row[0], _as_npy(row[1])), rows)
 
@@ -215,7 +207,3 @@ def _npy_files(out: Folder, stream: str) -> list[str]:
 def _as_npy(values: np.ndarray) -> bytes:
     np.save(file := io.BytesIO(), values)
     return file.getvalue()
-
-
-def _is_below(video: str) -> bool:
-    return {"", ".", ".."}.isdisjoint(video.split("/"))

@@ -26,10 +26,6 @@ def h5py() -> ModuleType:
     return h5py
 
 
-def file_name(prefix: str, stream: str) -> str:
-    return f"{prefix}{stream}_feat.h5"
-
-
 def encode_mapping(numbers: Mapping[str, int]) -> bytes:
     rows = [("id", "video"), *((number, video) for video, number in numbers.items())]
     return write_csv(rows, (*FORMULA_STARTS, "'")).encode()  # so that reading can always drop the first apostrophe

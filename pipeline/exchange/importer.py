@@ -39,7 +39,7 @@ Asked = set[tuple[int, str]]  # the number and the name of each video that a que
 
 
 @dataclass(frozen=True)
-class Source:
+class Hdf5Stream:
     """One stream in one file."""
 
     url: str
@@ -66,18 +66,18 @@ def import_features(
     rows = () if questions is None else numbered_questions(questions)
     asked = {(row.video_number, row.video) for row in rows if row.video_number is not None}
     with ExitStack() as held:
-        sources = _open([files] if isinstance(files, str | os.PathLike) else files, first_number, asked, held)
-        wanted = _header(sources)
-        names = _names(sources, asked)
+        inputs = _open([files] if isinstance(files, str | os.PathLike) else files, first_number, asked, held)
+        wanted = _header(inputs)
+        names = _names(inputs, asked)
         header = header or create_header(folder, wanted)
         if header.recipe.differences(wanted.recipe):
             raise FramesiftError(f"{folder} holds other features. Name a new store.")
         writer = StoreWriter(folder, header)
-        plan = _plan(names, next(iter(sources.values())), writer)
+        plan = _plan(names, next(iter(inputs.values())), writer)
         numbers, done = {name: number for number, name in names.items()}, 0
 
         def convert(task: ShardTask) -> int:
-            outcomes = [_outcome(video, numbers[video.id], sources, wanted) for video in task.videos]
+            outcomes = [_outcome(video, numbers[video.id], inputs, wanted) for video in task.videos]
             return len(writer.commit(task.job, task.shard, outcomes))
 
         for count in ahead(convert, read_tasks(folder, plan.job, {}) if plan.todo else ()):
@@ -95,8 +95,8 @@ def _files_at(url: str) -> list[str]:
     return [f"{url.rstrip('/')}/{name}" for name in names if name.endswith((".h5", ".hdf5"))] or [url]
 
 
-def _open(files: Iterable[Location], first_number: int | None, asked: Asked, held: ExitStack) -> dict[str, Source]:
-    sources: dict[str, Source] = {}
+def _open(files: Iterable[Location], first_number: int | None, asked: Asked, held: ExitStack) -> dict[str, Hdf5Stream]:
+    inputs: dict[str, Hdf5Stream] = {}
     for url in chain.from_iterable(map(_files_at, map(absolute, files))):
         if url.endswith(hdf5.MAPPING_SUFFIX):  # it comes along when a shell expands `out/*`
             continue
@@ -109,12 +109,12 @@ def _open(files: Iterable[Location], first_number: int | None, asked: Asked, hel
         except OSError as error:
             raise FramesiftError(f"{redact(url)} is not a whole HDF5 file ({error}).") from error
         for stream, values in _datasets(url, file):
-            if stream in sources:
-                raise UsageError(f"{redact(sources[stream].url)} and {redact(url)} both hold {stream} features.")
-            sources[stream] = Source(url, file, values, _rows(url, file, len(values), first_number, asked))
-    if not sources:
+            if stream in inputs:
+                raise UsageError(f"{redact(inputs[stream].url)} and {redact(url)} both hold {stream} features.")
+            inputs[stream] = Hdf5Stream(url, file, values, _rows(url, file, len(values), first_number, asked))
+    if not inputs:
         raise UsageError("Name the HDF5 files, and last the new store.")
-    return dict(sorted(sources.items()))
+    return dict(sorted(inputs.items()))
 
 
 def _datasets(url: str, file: Any) -> Iterator[tuple[str, Any]]:
@@ -150,30 +150,30 @@ def _rows(url: str, file: Any, count: int, first_number: int | None, asked: Aske
     return {first_number + row: row for row in range(count)}
 
 
-def _header(sources: dict[str, Source]) -> Header:
-    samples = {source.values.shape[1] for source in sources.values()}
+def _header(inputs: dict[str, Hdf5Stream]) -> Header:
+    samples = {each.values.shape[1] for each in inputs.values()}
     if len(samples) > 1:
         raise FramesiftError(f"The files have different numbers of clips a video: {sorted(samples)}.")
-    if len({len(source.rows) for source in sources.values() if "ids" not in source.file}) > 1:
+    if len({len(each.rows) for each in inputs.values() if "ids" not in each.file}) > 1:
         raise FramesiftError("The files have no ids and different numbers of rows, so their videos can't be paired.")
-    if len({source.file.attrs.get(hdf5.CONTENT_ATTRIBUTE) for source in sources.values()}) > 1:
+    if len({each.file.attrs.get(hdf5.CONTENT_ATTRIBUTE) for each in inputs.values()}) > 1:
         raise FramesiftError("The files are from different exports, so one number may mean two videos. Give one pair.")
-    recipes = {source.file.attrs.get(hdf5.RECIPE_ATTRIBUTE) for source in sources.values()}
+    recipes = {each.file.attrs.get(hdf5.RECIPE_ATTRIBUTE) for each in inputs.values()}
     if len(recipes) == 1 and (text := recipes.pop()):
         recipe = msgspec.json.decode(text, type=Recipe)
-        recipe = replace(recipe, streams={name: recipe.streams[name] for name in sources})
-        return Header(recipe, next(iter(sources.values())).file.attrs[hdf5.PRECISION_ATTRIBUTE])
-    checksums = {url: sha256_of(url) for url in {source.url for source in sources.values()}}
+        recipe = replace(recipe, streams={name: recipe.streams[name] for name in inputs})
+        return Header(recipe, next(iter(inputs.values())).file.attrs[hdf5.PRECISION_ATTRIBUTE])
+    checksums = {url: sha256_of(url) for url in {each.url for each in inputs.values()}}
     streams = {}
-    for name, source in sources.items():
-        shape = source.values.shape[2:]
-        streams[name] = Stream(IMPORTED, redact(source.url), checksums[source.url], (), 0, shape, DIMS[len(shape)])
+    for name, each in inputs.items():
+        shape = each.values.shape[2:]
+        streams[name] = Stream(IMPORTED, redact(each.url), checksums[each.url], (), 0, shape, DIMS[len(shape)])
     return Header(Recipe(Sampler("uniform", samples.pop()), streams))
 
 
-def _names(sources: dict[str, Source], asked: Asked) -> dict[int, str]:
-    known = _exported_names(next(iter(sources.values())))
-    numbers = {number for source in sources.values() for number in source.rows}
+def _names(inputs: dict[str, Hdf5Stream], asked: Asked) -> dict[int, str]:
+    known = _exported_names(next(iter(inputs.values())))
+    numbers = {number for each in inputs.values() for number in each.rows}
     if asked and numbers.isdisjoint(number for number, _ in asked):
         raise FramesiftError(
             f"The questions number their videos from {min(asked)[0]} to {max(asked)[0]}, and the files have none of "
@@ -188,12 +188,12 @@ def _names(sources: dict[str, Source], asked: Asked) -> dict[int, str]:
     return names
 
 
-def _exported_names(source: Source) -> dict[int, str]:
-    if hdf5.MAPPING_DATASET in source.file:
-        return hdf5.decode_mapping(source.file[hdf5.MAPPING_DATASET][:].tobytes())
-    if hdf5.CONTENT_ATTRIBUTE not in source.file.attrs:  # a mapping beside it is of some other file
+def _exported_names(first: Hdf5Stream) -> dict[int, str]:
+    if hdf5.MAPPING_DATASET in first.file:
+        return hdf5.decode_mapping(first.file[hdf5.MAPPING_DATASET][:].tobytes())
+    if hdf5.CONTENT_ATTRIBUTE not in first.file.attrs:  # a mapping beside it is of some other file
         return {}
-    folder, _, file = source.url.rpartition("/")  # version 0.2.0 wrote it only there
+    folder, _, file = first.url.rpartition("/")  # version 0.2.0 wrote it only there
     beside = re.sub(r"(appearance|motion)_feat\.h5$", hdf5.MAPPING_SUFFIX, file)
     mapping = Folder(folder).read_if_present(beside) if beside != file else None
     try:
@@ -202,14 +202,11 @@ def _exported_names(source: Source) -> dict[int, str]:
         raise FramesiftError(f"{redact(folder)}/{beside} is not as export wrote it. Restore or delete it.") from error
 
 
-def _plan(names: dict[int, str], first: Source, writer: StoreWriter) -> JobPlan:
+def _plan(names: dict[int, str], first: Hdf5Stream, writer: StoreWriter) -> JobPlan:
     url, content = redact(first.url), first.file.attrs.get(hdf5.CONTENT_ATTRIBUTE, "")
     while True:
         index = read_index(writer.folder)
-        plan, settled = (
-            JobPlan(index.next_job, index),
-            {video.id: video for video in index.records("stored", "rejected")},
-        )
+        settled = {video.id: video for video in index.records("stored", "rejected")}
         if any(video.version != content for video in settled.values()):
             raise FramesiftError(f"{writer.folder} holds other features. Name a new store.")
         # The first plan named every video, so an import that was stopped at any point shows its whole numbering.
@@ -220,6 +217,7 @@ def _plan(names: dict[int, str], first: Source, writer: StoreWriter) -> JobPlan:
                     f"{writer.folder} has {video.id} from {video.source}, which this import numbers otherwise. "
                     "Give the same --questions and --first-number as before, or name a new store."
                 )
+        plan = JobPlan(index.next_job, index)
         for number, name in names.items():
             if name not in settled:
                 plan.todo.append(Record(name, "pending", f"{url}#{number}", 0, content, plan.job))
@@ -227,13 +225,13 @@ def _plan(names: dict[int, str], first: Source, writer: StoreWriter) -> JobPlan:
             return plan
 
 
-def _outcome(video: Record, number: int, sources: dict[str, Source], header: Header) -> Outcome:
+def _outcome(video: Record, number: int, inputs: dict[str, Hdf5Stream], header: Header) -> Outcome:
     samples, streams = header.recipe.sampler.samples, {}
-    for name, source in sources.items():
-        if number not in source.rows:
+    for name, each in inputs.items():
+        if number not in each.rows:
             return Outcome(replace(video, status="rejected", reason=f"its {name} features are not in the file"))
         with np.errstate(over="ignore"):
-            values = source.values[source.rows[number]].astype(np.float16)
+            values = each.values[each.rows[number]].astype(np.float16)
         if problem := _problem(values):
             return Outcome(replace(video, status="rejected", reason=f"its {name} features {problem}"))
         streams[name] = values.reshape(samples, *header.recipe.streams[name].shape)

@@ -6,6 +6,7 @@ from framesift.models.qa.scoring.evaluation import Report
 FEW = 20
 ON_TRAINING = "are about training videos, so this is not a held-out score."
 ON_VALIDATION = "are about validation videos, which picked the best epoch, so this is not a held-out score."
+SKIPPED = "were skipped, because their videos aren't in the store."
 MAYBE_ON_TRAINING = (
     "This may not be a held-out score: the run is from framesift 0.2.0, and can't tell its training videos in this "
     "store. Run its `framesift train` command once more, which records them."
@@ -15,7 +16,7 @@ MAYBE_ON_TRAINING = (
 def caveats(report: Report) -> list[str]:
     notes = not_held_out(report)
     notes += counted(report.unknown_answers, "have an answer outside the training vocabulary, and count as wrong.")
-    notes += counted(report.skipped, "were skipped, because their videos aren't in the store.")
+    notes += counted(report.skipped, SKIPPED)
     if report.questions < FEW:
         notes.append(f"With fewer than {FEW} questions, the figure is a rough one.")
     return notes

@@ -90,6 +90,7 @@ def _templates() -> jinja2.Environment:
         "data_url": lambda picture: Markup(data_url(picture)),
         "duration": _duration,
         "figure": figure,
+        "percent": "{:.0%}".format,
         "sample": seeded_sample,
         "thousands": "{:,}".format,
     }
