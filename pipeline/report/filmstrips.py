@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from framesift.pipeline.report.charts import Chart, saliency_chart
-from framesift.pipeline.report.originals import SourceError, Sources
+from framesift.pipeline.report.originals import NoFramesError, Originals
 from framesift.schemas.io.text import printable
 from framesift.schemas.io.threads import ahead
 
@@ -33,7 +33,7 @@ def shown_samples(samples: int) -> list[int]:
 
 
 def make_filmstrips(
-    originals: Sources, ids: Sequence[str], on_progress: Callable[[int, int], None] | None
+    originals: Originals, ids: Sequence[str], on_progress: Callable[[int, int], None] | None
 ) -> dict[str, Filmstrip]:
     filmstrips = {}
     for video_id, filmstrip in zip(ids, ahead(partial(_filmstrip, originals), ids), strict=True):
@@ -51,10 +51,10 @@ def data_url(picture: np.ndarray) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _filmstrip(originals: Sources, video_id: str) -> Filmstrip:
+def _filmstrip(originals: Originals, video_id: str) -> Filmstrip:
     try:
         found = originals.sampling(video_id)
-    except SourceError as error:
+    except NoFramesError as error:
         return Filmstrip(problem=str(error))
     shown = shown_samples(len(found.pictures))
     return Filmstrip(

@@ -1,8 +1,9 @@
 """Going back to a stored video's file, for its saliency curve and the very frames that the store's features show."""
 
-import threading
-from concurrent.futures import Future
+import multiprocessing
+from contextlib import suppress
 from dataclasses import replace
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from framesift.pipeline.decoding.reading import Points
 from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.sources import Source, describe, fetched, from_storable, storable
 from framesift.pipeline.inputs.stored import moved_to
-from framesift.pipeline.preview import Sampling, read_picked, sample_video
+from framesift.pipeline.preview import Sampling, read_picked, sample_file
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.io.locations import Location, absolute
 from framesift.schemas.io.retries import explain, is_storage_error
@@ -21,11 +22,11 @@ ANSWER_SECONDS = 20.0  # for a server to say whether it has a file
 MOST_FRAMES, MOST_BYTES = 200_000, 2 * 10**9  # the curve needs every frame, so these bound the wait
 
 
-class SourceError(FramesiftError):
-    """A stored video's file can't be shown. The message says why."""
+class NoFramesError(Exception):
+    """A stored video's frames can't be shown. The message says why."""
 
 
-class Sources:
+class Originals:
     """The files of a store's videos: where they were found, or below `root` if the collection has moved."""
 
     def __init__(self, store: Store, root: Location | None = None) -> None:
@@ -37,59 +38,48 @@ class Sources:
         self.silent_servers: set[str] = set()
 
     def sampling(self, video: str) -> Sampling:
-        """With the store's own `frame_index`. Raises `SourceError` unless the file has the bytes that were stored."""
+        """With the store's own `frame_index`. Raises `NoFramesError` unless the file has the stored bytes."""
         record = self.store.record(video)
         url = self.urls[record.id]
         if record.content_hash is None or record.frames is None:
-            raise SourceError("Its features were imported, so the store knows no file for it.")
+            raise NoFramesError("Its features were imported, so the store knows no file for it.")
         if record.frames > MOST_FRAMES or record.size > MOST_BYTES:
-            raise SourceError("It is too long to decode for a preview. `framesift sample --plot` draws it.")
-        changed = SourceError(f"{storable(url)} has changed since it was extracted, so its frames are not shown.")
+            raise NoFramesError("It is too long to decode for a preview. `framesift sample --plot` draws it.")
+        changed = NoFramesError(f"{storable(url)} has changed since it was extracted, so its frames are not shown.")
         try:
             if (file := self._describe(url)) is None:
-                raise SourceError(f"{storable(url)} was not found. If the videos moved, give their folder as --root.")
+                raise NoFramesError(f"{storable(url)} was not found. If it moved, give the videos' folder as --root.")
             if file.size and record.size and file.size != record.size:  # which saves fetching it
                 raise changed
             with fetched(url) as (footage, content):
                 if content.content_hash != record.content_hash:
                     raise changed
                 return self._decode(footage, record)
-        except SourceError:
-            raise
         except BadVideoError as error:
-            raise SourceError(f"It can't be decoded now. {error}") from error
+            raise NoFramesError(f"It can't be decoded now: {error}.") from error
         except Exception as error:
             if not isinstance(error, FramesiftError | MemoryError) and not is_storage_error(error):
                 raise
-            raise SourceError(f"It can't be read now: {explain(error)}") from error
+            raise NoFramesError(f"It can't be read now: {explain(error)}") from error
 
     def _describe(self, url: str) -> Source | None:
         """Cloud clients wait minutes for a silent server, and would do so again for each of its files."""
         server = url.partition("://")[2].partition("/")[0]
         if server not in self.silent_servers:
-            answer: Future[Source | None] = Future()
-            threading.Thread(target=_describe_into, args=(answer, url), daemon=True).start()
-            try:
-                return answer.result(ANSWER_SECONDS)
-            except TimeoutError:
-                self.silent_servers.add(server)
-        raise SourceError(f"{storable(url)} is out of reach: its storage gives no answer.")
+            # Unlike an executor's, this pool's thread holds up neither this call nor the program's exit.
+            with suppress(multiprocessing.TimeoutError, TimeoutError), ThreadPool(1) as thread:
+                return thread.apply_async(describe, [url]).get(ANSWER_SECONDS)
+            self.silent_servers.add(server)
+        raise NoFramesError(f"{storable(url)} is out of reach: its storage gives no answer.")
 
     def _decode(self, footage: Footage, record: Record) -> Sampling:
         frame_index, timestamp = (self.store.read([record.id], name)[0] for name in ("frame_index", "timestamp"))
-        found = sample_video(footage.path, self.store.recipe.sampler)
+        found = sample_file(footage, self.store.recipe.sampler)
         if found.frames != record.frames:
-            raise SourceError(f"It now decodes to {found.frames:,} frames, not the {record.frames:,} that it had.")
+            raise NoFramesError(f"It now decodes to {found.frames:,} frames, not the {record.frames:,} that it had.")
         if np.array_equal(found.frame_index, frame_index):
             return found
         # Another build of FFmpeg can round differently, and so move a point.
         points = Points(found.frames, record.duration or 0, frame_index, timestamp)
         _, pictures = read_picked(footage, points)
         return replace(found, frame_index=frame_index, timestamp=timestamp, pictures=pictures)
-
-
-def _describe_into(answer: Future[Source | None], url: str) -> None:
-    try:
-        answer.set_result(describe(url))
-    except Exception as error:
-        answer.set_exception(error)

@@ -10,7 +10,7 @@ from rich.filesize import decimal
 from framesift.pipeline.report.charts import figure
 from framesift.pipeline.report.destination import check_destination
 from framesift.pipeline.report.filmstrips import data_url, make_filmstrips, shown_samples
-from framesift.pipeline.report.originals import Sources
+from framesift.pipeline.report.originals import Originals
 from framesift.pipeline.report.store_view import store_view
 from framesift.schemas.errors import UsageError
 from framesift.schemas.io.folder import write_file
@@ -63,7 +63,7 @@ def write_report(
     sample = [] if is_imported else seeded_sample(store, videos)
     asked_about = [case.question.video for case in review.right + review.wrong] if review else []
     ids = list(dict.fromkeys(sample + asked_about))
-    filmstrips = make_filmstrips(Sources(store, root), ids, on_progress) if sample else {}
+    filmstrips = make_filmstrips(Originals(store, root), ids, on_progress) if sample else {}
 
     page = _templates().get_template("page.html").render(
         store_view(store),
