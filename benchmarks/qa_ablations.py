@@ -13,10 +13,10 @@ import argparse
 from pathlib import Path
 
 from benchmarks.harness import hardware
-from benchmarks.qa_accuracy import with_splits
 from framesift.cli.demo.scenes import write_collection
 from framesift.models import compare
 from framesift.pipeline import extract
+from tests.splits import with_splits
 
 SMALL = {"task": "open", "word_vectors": "none", "options": {"size": 64}, "batch_size": 16, "epochs": 12}
 MSTR, TMCF = SMALL | {"learning_rate": 1e-3}, SMALL | {"model": "tmcf"}

@@ -26,27 +26,11 @@ from framesift.models import evaluate, train
 from framesift.pipeline import extract
 from framesift.schemas import open_store
 from framesift.schemas.questions import TASKS, read_questions
+from tests.splits import with_splits, with_videos_shuffled
 
 FOLDS = 5
 GENERATED_SAMPLES = 4  # half the paper's, which halves the time
 EVENT_VIDEO_FRAMES, EVENT_FRAMES = 160, 8
-
-
-def with_splits(questions, test, val):
-    """The first videos are for testing, the next for validation, and the rest for training."""
-    videos = sorted({question.video for question in questions})
-    splits = dict.fromkeys(videos[:test], "test") | dict.fromkeys(videos[test : test + val], "val")
-    return [replace(question, split=splits.get(question.video, "train")) for question in questions]
-
-
-def with_videos_shuffled(questions):
-    """Each video's questions get the features of another video of the same split."""
-    rng, other = random.Random(0), {}
-    for split in ("train", "val", "test"):
-        videos = sorted({question.video for question in questions if question.split == split})
-        rng.shuffle(videos)
-        other |= zip(videos, videos[1:] + videos[:1], strict=True)
-    return [replace(question, video=other[question.video]) for question in questions]
 
 
 def score(store, questions, run_dir, word_vectors="none", **settings):

@@ -7,13 +7,13 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from benchmarks.qa_accuracy import with_splits, with_videos_shuffled
 from framesift.cli.demo import command as demo
 from framesift.cli.main import app
 from framesift.models import evaluate, train
 from framesift.pipeline import ask
 from framesift.schemas import FramesiftError
 from framesift.schemas.questions import read_questions
+from tests.splits import with_splits, with_videos_shuffled
 
 
 def framesift(*arguments):

@@ -2,11 +2,11 @@
 
 import pytest
 
-from benchmarks.qa_accuracy import with_splits, with_videos_shuffled
 from framesift.cli.demo.scenes import write_collection
 from framesift.models import evaluate, train
 from framesift.pipeline import ask, extract
 from framesift.schemas import FramesiftError
+from tests.splits import with_splits, with_videos_shuffled
 
 RECIPE = """
 sampler = { kind = "uniform", samples = 2 }
