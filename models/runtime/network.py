@@ -84,7 +84,9 @@ class Tuner:
         try:
             for tuning in tunings:
                 network = _largest_that_fits(self.stream, self.body, device, tuning, batch)
-                if all(map(partial(is_within, tolerance), network.run(list(samples)), self.plain)):
+                with _one_thread():
+                    values = network.run(list(samples))
+                if all(map(partial(is_within, tolerance), values, self.plain)):
                     return network
                 del network  # the next one needs its memory
             cause = "changes its features"
@@ -214,6 +216,17 @@ class ExactFloat32:
 
 
 exact_float32 = ExactFloat32()
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """As in a lane. oneDNN packs weights for the first call's threads, and with others is up to five times slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _largest_that_fits(

@@ -3,6 +3,7 @@
 import gc
 import threading
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from framesift.models.backbones import resnext3d
 from framesift.models.backbones.registry import register_backbone
 from framesift.models.backbones.weights import load_body, random_state
-from framesift.models.hardware import resolve_devices
+from framesift.models.hardware import has_onednn, resolve_devices
 from framesift.models.resolver.resolver import resolve_recipe
 from framesift.models.runtime import network
 from framesift.models.runtime.fusing import fuse
@@ -232,3 +233,18 @@ def test_on_fake_cuda_tensors_nothing_is_left_on_the_host_or_read_back(name, tun
         tuned = network.CudaNetwork(stream, body.eval(), GPU, network.Tuning(*tuning), 2)
     assert (tuned.output.device, tuned.output.dtype, tuned.output.shape) == (GPU, torch.half, (2, *stream.shape))
     assert gpu.counts["capture"] == 1 and not caplog.messages
+
+
+def test_weights_are_packed_for_the_one_thread_that_lanes_have(videos, tiny, tmp_path, monkeypatch, request):
+    if not has_onednn(torch.device("cpu")):
+        pytest.skip("needs oneDNN")
+    threads, pack = set(), torch.ops.mkldnn._reorder_convolution_weight
+    monkeypatch.setattr(
+        torch.ops.mkldnn,
+        "_reorder_convolution_weight",
+        lambda *call: threads.add(torch.get_num_threads()) or pack(*call),
+    )
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    extract(videos / "v00.mp4", tmp_path / "store", recipe=tiny, device="cpu")
+    assert threads == {1} and torch.get_num_threads() == 2
