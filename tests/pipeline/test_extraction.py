@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from framesift.models.backbones.weights import load_body
-from framesift.models.resolver.resolver import resolve_recipe
+from framesift.models.recipes.resolver import resolve_recipe
 from framesift.pipeline import extract, extract_video, sample_video
 from framesift.pipeline.decoding import pool, samplers
 from framesift.pipeline.decoding.reading import read_video

@@ -14,7 +14,7 @@ from torchvision.transforms.functional import normalize
 
 from framesift.models.backbones.registry import BUILT_IN, find_backbone, register_backbone
 from framesift.models.backbones.weights import load_body
-from framesift.models.resolver.resolver import resolve_recipe
+from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.runtime.network import tuned_network
 from framesift.pipeline import extract
 from framesift.pipeline.decoding.reading import Need, read_video

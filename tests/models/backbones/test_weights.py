@@ -12,7 +12,7 @@ from framesift.models import downloads
 from framesift.models.backbones import registry, resnext3d
 from framesift.models.backbones.weights import fetch_weights, load_body, random_state
 from framesift.models.downloads import download
-from framesift.models.resolver.resolver import resolve_recipe
+from framesift.models.recipes.resolver import resolve_recipe
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.io import files
 from tests.hosts import resnext_shapes, save_as_in_2017, serving_hub, serving_releases

@@ -4,7 +4,7 @@ import torch
 
 from framesift.models.backbones.weights import load_body
 from framesift.models.hardware import has_fast_bfloat16, resolve_devices
-from framesift.models.resolver.resolver import resolve_recipe
+from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.runtime import network
 from framesift.models.runtime.fidelity import probe
 from framesift.models.runtime.network import tuned_network

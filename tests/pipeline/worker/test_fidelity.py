@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from framesift.models.backbones.weights import load_body
-from framesift.models.resolver.resolver import resolve_recipe
+from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.runtime.network import tuned_network
 from framesift.pipeline.decoding.reading import Need, read_video
 from framesift.pipeline.inputs.footage import Footage

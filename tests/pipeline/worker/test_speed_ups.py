@@ -15,7 +15,7 @@ from framesift.models.backbones import resnext3d
 from framesift.models.backbones.registry import register_backbone
 from framesift.models.backbones.weights import load_body, random_state
 from framesift.models.hardware import has_onednn, resolve_devices
-from framesift.models.resolver.resolver import resolve_recipe
+from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.runtime import network
 from framesift.models.runtime.fusing import fuse
 from framesift.models.runtime.rewrites import FusedConv
