@@ -95,6 +95,9 @@ def test_the_readme_and_the_report_page(workplace, monkeypatch, tmp_path, capsys
     for page in ("../README.md", "report.md"):
         run_commands(page, monkeypatch)
     assert "Scores on the test questions" in " ".join(Path("report.html").read_text().split())
+    Path("report.html").unlink()
+    exec(blocks("report.md", "python")[0], {})
+    assert capsys.readouterr().out.endswith("4 4\n") and Path("report.html").exists()
     exec(blocks("../README.md", "python")[0], {})
     assert capsys.readouterr().out.endswith("(8, 4, 4, 4) (8, 4)\n")
 

@@ -1,4 +1,7 @@
-"""A flag that is given twice is used twice or refused."""
+"""What all commands share: help, interruption, and that a flag given twice is used twice or refused."""
+
+import signal
+from importlib.metadata import version
 
 import pytest
 import typer
@@ -15,6 +18,21 @@ def flags_of(command, names=()):
         yield from flags_of(inner, (*names, name))
     if names:
         yield from ((names, flag) for flag in command.params if flag.param_type_name == "option")
+
+
+def test_the_version_and_each_commands_short_help(framesift):
+    assert framesift("--version")[:2] == (0, version("framesift") + "\n")
+    for names in {names for names, _ in flags_of(typer.main.get_command(app))}:
+        status, out, _ = framesift(*names, "-h")
+        assert (status, out) == (0, framesift(*names, "--help")[1]) and f" {' '.join(names)} " in out
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_command_says_how_to_go_on(framesift, monkeypatch, stop):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a background job with it ignored
+    monkeypatch.setattr("framesift.schemas.open_store", lambda store: signal.raise_signal(stop))
+    status, _, err = framesift("info", "store")
+    assert status == 130 and "run the same command" in err
 
 
 def test_every_flag_of_every_command(tmp_path, monkeypatch):

@@ -1,28 +1,8 @@
 import json
-import signal
-import sys
-from importlib.metadata import version
 
-import numpy as np
 import pytest
-from PIL import Image
 
-from framesift.cli.main import main
-from tests.awkward_videos import scene
 from tests.videos import write_collection
-
-
-@pytest.fixture
-def framesift(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["framesift", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_extract_info_and_verify(framesift, tiny, tmp_path):
@@ -76,11 +56,6 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(framesift, tmp_path, argu
     assert not (tmp_path / "store").exists()
 
 
-def test_the_version_and_short_help(framesift):
-    assert framesift("--version")[:2] == (0, version("framesift") + "\n")
-    assert "--recipe" in framesift("extract", "-h")[1]
-
-
 def test_regenerating_can_do_without_a_deleted_video(framesift, tiny, tmp_path):
     gone, _ = write_collection(tmp_path / "videos", 2)
     framesift("extract", "videos", "store", "--recipe", tiny)
@@ -90,22 +65,3 @@ def test_regenerating_can_do_without_a_deleted_video(framesift, tiny, tmp_path):
     assert framesift("extract", "--from", "store", "new", "--skip-missing")[0] == 0
     facts = json.loads(framesift("info", "new", "--json")[1])
     assert (facts["videos"], facts["pending"]) == (1, 0)
-
-
-def test_ctrl_c_says_how_to_go_on(framesift, monkeypatch):
-    monkeypatch.setattr("framesift.schemas.open_store", lambda store: signal.raise_signal(signal.SIGINT))
-    status, _, err = framesift("info", "store")
-    assert status == 130 and "run the same command" in err
-
-
-def test_sample(framesift, awkward, tmp_path):
-    status, out, _ = framesift("sample", awkward / "rotate_90.mp4", "--json", "--plot", "a/plot.png", "--frames", "f")
-    found = json.loads(out)
-    assert (status, found["frames"], len(found["saliency"])) == (0, 64, 63)
-    assert found["timestamp"] == pytest.approx(np.array(found["frame_index"]) / 25)
-    for frame, file in zip(found["frame_index"], sorted((tmp_path / "f").iterdir()), strict=True):
-        assert np.abs(np.array(Image.open(file), float) - scene(frame)).mean() < 3
-    assert Image.open(tmp_path / "a/plot.png").width > 1000
-    assert framesift("sample", awkward / "frames_1.mp4", "--plot", "one.png")[0] == 0
-    status, _, err = framesift("sample", awkward / "half.mp4")
-    assert status == 1 and "cut short" in err

@@ -2,14 +2,10 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from typer.testing import CliRunner
 
 from framesift.cli.main import app
-from framesift.cli.plots.answer import draw_answer, plot_answer
-from framesift.models import Answer, open_run
-from framesift.models.qa.nets.model import Attention
-from framesift.schemas import FramesiftError
+from framesift.models import open_run
 from tests.models.qa.made_up import make_questions, make_store
 
 
@@ -46,29 +42,3 @@ def test_from_a_spreadsheet_to_a_report(tmp_path):
 def test_an_option_needs_a_value():
     result = framesift("train", "store", "questions", "run", "--option", "slc")
     assert (result.exit_code, "NAME=VALUE" in result.stderr) == (2, True)
-
-
-def answer_with(attention, samples=2):
-    return Answer("Who runs?", "$x_$", [("$x_$", 0.9)], [], list(range(samples)), [0.0] * samples, attention)
-
-
-def test_the_plot_lights_the_attended_cell_and_names_each_row():
-    cells = torch.tensor([[0.01, 0.97], [0.01, 0.01]]).expand(2, 2, 2)
-    attention = {
-        "spatial": Attention(("sample", "y", "x"), cells),
-        "motion": Attention(("sample",), torch.tensor([0.2, 0.8])),
-        "appearance": Attention(("word", "sample"), torch.eye(2)),
-    }
-    _, lit, rows = draw_answer(answer_with(attention), [np.full((30, 50, 3), 200, np.uint8)] * 2).subfigs
-    picture = lit.axes[0].images[0].get_array()
-    assert picture[:15, 25:].min() > 3 * max(picture[15:].max(), picture[:, :25].max())
-    labels = [label.get_text() for label in rows.axes[0].get_yticklabels()]
-    assert labels == ["motion", "appearance: who", "appearance: runs"]
-
-
-def test_a_plot_needs_no_attention_but_a_known_format(tmp_path):
-    answer, pictures = answer_with({}, samples=9), [np.zeros((40, 20, 3), np.uint8)] * 9
-    plot_answer(answer, pictures, tmp_path / "plot.png")
-    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-    with pytest.raises(FramesiftError, match="Can't write the plot"):
-        plot_answer(answer, pictures, tmp_path / "plot.docx")

@@ -1,4 +1,4 @@
-"""The whole story on generated videos, with ResNet-18 in the place of ResNet-50 to save time."""
+"""The whole story on generated videos, with ResNet-18 on small pictures to save time."""
 
 import json
 import re
@@ -15,6 +15,12 @@ from framesift.schemas import FramesiftError
 from framesift.schemas.questions import read_questions
 from tests.splits import with_splits, with_videos_shuffled
 
+RECIPE = """
+sampler.samples = 3
+streams.appearance = { network = "resnet18", size = 128 }
+streams.motion = { network = "resnet18-differences", size = 64 }
+"""
+
 
 def framesift(*arguments):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
@@ -25,8 +31,9 @@ def framesift(*arguments):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
+    (recipe := tmp_path_factory.mktemp("recipe") / "small.toml").write_text(RECIPE)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(demo, "EXTRACTION", {"appearance": "resnet18", "motion": "resnet18-differences", "samples": 3})
+        patch.setattr(demo, "EXTRACTION", {"recipe": recipe})
         try:
             (folder / "printed.txt").write_text(framesift("demo", folder))
         except FramesiftError as error:
@@ -49,35 +56,37 @@ def test_the_demo_keeps_out_of_a_folder_in_use(tmp_path):
     (tmp_path / "questions.parquet").write_text("mine")
     with pytest.raises(FramesiftError, match="not the demo's"):
         framesift("demo", tmp_path)
+    with pytest.raises(FramesiftError, match="not the demo's"):
+        framesift("demo", tmp_path / "questions.parquet")
 
 
-def held_out(folder, run_dir, task, shuffle):
-    questions = with_splits(read_questions(folder / "questions.parquet"), test=32, val=12)
-    questions = with_videos_shuffled(questions) if shuffle else questions
+def held_out(folder, run_dir, task):
+    """The scores on unseen videos, and on the same questions about the wrong videos."""
+    store, questions = folder / "store.zarr", with_splits(read_questions(folder / "questions.parquet"), test=32, val=12)
     schedule = {"epochs": 16, "halve_every": 10, "learning_rate": 5e-4}
     settings = demo.TRAINING | schedule | {"task": task, "word_vectors": "none", "device": "cpu"}
-    return evaluate(train(folder / "store.zarr", questions, run_dir, **settings), folder / "store.zarr", questions)
+    run = train(store, questions, run_dir, **settings)
+    return evaluate(run, store, questions), evaluate(run, store, with_videos_shuffled(questions))
 
 
 def test_colour_place_and_direction_are_learned_from_the_video(folder, tmp_path):
-    report = held_out(folder, tmp_path / "true", "open", shuffle=False)
+    report, shuffled = held_out(folder, tmp_path, "open")
     assert report.by_type.keys() == {"colour", "place", "direction"}
     assert min(report.by_type.values()) >= 0.9
-    shuffled = held_out(folder, tmp_path / "shuffled", "open", shuffle=True)
     assert max(shuffled.by_type.values()) < 0.5  # chance is 0.25, give or take 0.08 on 32 videos
     assert shuffled.figure == pytest.approx(shuffled.prior, abs=0.12)
 
 
 def test_multiple_choice_is_learned_from_the_video(folder, tmp_path):
-    report = held_out(folder, tmp_path / "true", "choice", shuffle=False)
+    report, shuffled = held_out(folder, tmp_path, "choice")
     assert report.figure > 0.75 > 0.4 > report.prior
-    assert held_out(folder, tmp_path / "shuffled", "choice", shuffle=True).figure < 0.5
+    assert shuffled.figure < 0.5
 
 
 def test_counting_is_learned_from_the_video(folder, tmp_path):
-    report = held_out(folder, tmp_path / "true", "count", shuffle=False)
+    report, shuffled = held_out(folder, tmp_path, "count")
     assert report.figure < report.prior / 3
-    assert held_out(folder, tmp_path / "shuffled", "count", shuffle=True).figure > 0.8 * report.prior
+    assert shuffled.figure > 0.8 * report.prior
 
 
 def test_asking_about_a_file_agrees_with_the_store(folder, tmp_path):

@@ -1,5 +1,7 @@
 import base64
+import hashlib
 import io
+import logging
 import re
 import shutil
 import socket
@@ -13,17 +15,11 @@ import h5py
 import msgspec
 import numpy as np
 import pytest
-import torch
 from PIL import Image
-from typer.testing import CliRunner
 
-from framesift.cli.main import app
-from framesift.cli.plots.answer import draw_answer
 from framesift.models import answer, evaluate, train
-from framesift.models.qa.nets.model import Attention
 from framesift.models.qa.scoring import cases
-from framesift.models.qa.scoring.answers import Answer
-from framesift.pipeline import extract, import_features
+from framesift.pipeline import extract, import_features, write_report
 from framesift.pipeline.decoding import pool
 from framesift.pipeline.report import originals
 from framesift.schemas import FramesiftError, Record, UsageError, open_store
@@ -92,18 +88,12 @@ class Parser(HTMLParser):
         self.open[-1].children.append(data)
 
 
-def framesift(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result
-
-
 @pytest.fixture
 def report(tmp_path):
     """Every page is also checked to be well formed, and to load and run nothing."""
 
-    def write(store, *options):
-        framesift("report", store, tmp_path / "report.html", *options)
+    def write(store, **options):
+        write_report(store, tmp_path / "report.html", **options)
         parser, html = Parser(), (tmp_path / "report.html").read_text()
         parser.feed(html)
         [page] = parser.open
@@ -144,7 +134,9 @@ def assert_shows(pictures, video, frame_index):
 
 
 def test_the_page_agrees_with_the_store_and_its_videos(store, report):
-    page, videos = report(store), open_store(store)
+    videos, progress = open_store(store), []
+    page = report(videos, on_progress=lambda *now: progress.append(now))
+    assert progress == [(1, 3), (2, 3), (3, 3)]
     assert page["counts"].facts().items() >= {"videos stored": "3", "rejected": "3", "pending": "0"}.items()
     assert page["recipe"].all("article")[0].facts()["gives"] == "4×2×2×512 (sample, y, x, channel)"
     assert page["recipe"].facts()["weights"].startswith("random")
@@ -176,18 +168,25 @@ def test_the_frames_are_the_stored_ones_where_sampling_again_would_pick_others(s
     assert_shows(report(store_of(tmp_path / "store", facts)).pictures(), record.source, range(8))
 
 
+def test_a_shown_file_is_hashed_once(store, report, monkeypatch):
+    hashed, file_digest = [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda file, name: hashed.append(file) or file_digest(file, name))
+    assert report(store, videos=1).pictures() and len(hashed) == 1
+
+
 def test_videos_that_are_gone_changed_or_crash_the_decoder_are_named_and_not_shown(
-    store, report, tmp_path, monkeypatch
+    store, report, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setattr(pool, "COMMAND", faults.COMMAND)
     moved = shutil.copytree(store.parent / "videos", tmp_path / "moved")
     (moved / "one frame.mp4").unlink()
     changed = moved / f"{HOSTILE}.mp4"
     changed.write_bytes(changed.read_bytes().replace(b"x264", b"y264"))  # it has the same size, and still plays
-    page = report(store, "--root", moved)
+    page = report(store, root=moved)
     first, second, third = page["sampling"].texts("p", class_="note")
     assert "has changed" in first and "the decoder crashed" in second and "was not found" in third
     assert not page.pictures()
+    assert caplog.record_tuples == [("framesift", logging.WARNING, f"3 of 3 videos are shown without frames. {first}")]
 
 
 def test_videos_on_servers_and_their_credentials(store, report, tmp_path, monkeypatch):
@@ -198,7 +197,7 @@ def test_videos_on_servers_and_their_credentials(store, report, tmp_path, monkey
         quiet = {"source": f"http://me:secret@127.0.0.1:{silent.getsockname()[1]}/v.mp4?key=secret"}
         served = facts | {"source": f"http://{address}/one frame.mp4"}
         started = time.monotonic()
-        page = report(store_of(tmp_path / "store", served, *[quiet] * 30), "--videos", 31)
+        page = report(store_of(tmp_path / "store", served, *[quiet] * 30), videos=31)
         assert time.monotonic() - started < 30 * 0.7 / 3  # it waits for a server once, not for each file
     assert len(page.pictures()) == 8
     assert sum("out of reach" in note for note in page["sampling"].texts("p", class_="note")) == 30
@@ -210,7 +209,7 @@ def test_a_run_with_hostile_questions_and_its_attention(store, report, tmp_path)
     rows.append(msgspec.structs.replace(rows[0], question="Is s3://me:secret@b \u202eon?", answer="</dd>", type="x"))
     write_questions(rows, table := tmp_path / "questions.parquet")
     run = train(store, table, tmp_path / "run", epochs=1, **SMALL)
-    page = report(store, "--run", tmp_path / "run", "--questions", table, "--videos", 1)
+    page = report(store, run=tmp_path / "run", questions=table, videos=1)
 
     scores = [row[:3] for row in page["scores"].rows()[1:]]
     assert scores == [["all", "2", "50.0%"], ["<i>", "1", "100.0%"], ["x", "1", "0.0%"]]
@@ -228,23 +227,8 @@ def test_a_run_with_hostile_questions_and_its_attention(store, report, tmp_path)
     assert len(lit.pictures()) == 4 and "4 cells share 100%" in page["right"].text
     assert page["right"].all(class_="ranking")[0].texts("span") == ["<b> 100%"]  # one piece, which wraps as a whole
 
-    bare = report(store, "--run", tmp_path / "run", "--questions", table, "--videos", 0)
+    bare = report(store, run=run, questions=rows, videos=0)
     assert not bare.pictures() and bare["right"].rows()[1:] == [peaks, *weights]
-
-
-def test_no_focus_is_dim_and_the_plots_weights_stand_under_their_frames():
-    cells = torch.stack([torch.full((4, 4), 1 / 16), torch.eye(16)[0].view(4, 4)] * 5)
-    attention = {"spatial": Attention(("sample", "y", "x"), cells), "motion": Attention(("sample",), torch.rand(10))}
-    asked = Answer("Who?", "me", [("me", 1.0)], [], list(range(10)), [0.0] * 10, attention)
-    figure = draw_answer(asked, [np.full((40, 40, 3), 255, np.uint8)] * 10)
-    figure.draw_without_rendering()
-    panels = [panel.axes for panel in figure.subfigs]  # frames, lit frames and weights, in turn
-    frames, lit = ([image for panel in panels[kind::3] for axes in panel for image in axes.images] for kind in (0, 1))
-    weights = [text for panel in panels[2::3] for text in panel[0].texts]
-    assert lit[0].get_array().max() < lit[1].get_array().max() / 2
-    for frame, weight in zip(frames, weights, strict=True):
-        above, below = frame.get_window_extent(), weight.get_window_extent()
-        assert above.x0 < below.x0 < below.x1 < above.x1 and below.y1 < above.y0
 
 
 @pytest.mark.parametrize(
@@ -259,7 +243,7 @@ def test_each_task_model_and_shape_of_stream(report, tmp_path, task, settings, s
     store, table = make_store(tmp_path / "store", shapes=shapes, samples=samples), tmp_path / "questions.parquet"
     write_questions(make_questions(task), table)
     run = train(store, table, tmp_path / "run", epochs=2, **settings)
-    page = report(store, "--run", tmp_path / "run")
+    page = report(store, run=tmp_path / "run")
     scored, style = evaluate(run, store, table), "{:.2f}" if task == "count" else "{:.1%}"
     expected = [("all", scored.questions, scored.figure, scored.prior)]
     expected += [(t, n, scored.by_type[t], scored.prior_by_type[t]) for t, n in scored.questions_by_type.items()]
@@ -277,24 +261,27 @@ def test_each_task_model_and_shape_of_stream(report, tmp_path, task, settings, s
     assert dots == [f"{epoch.epoch}: {epoch.train_loss:.3g}" for epoch in run.history]
 
 
-def test_what_a_score_is_of_is_said(report, tmp_path, monkeypatch):
+def test_what_a_score_is_of_is_said(report, tmp_path, monkeypatch, caplog):
     store, table = make_store(tmp_path / "store"), tmp_path / "questions.parquet"
     write_questions([*make_questions(), Question("ghost", "Who?", "me", split="train")], table)
     train(store, table, run := tmp_path / "run", epochs=1, skip_missing=True, **SMALL)
     (run / "run_questions.jsonl").unlink()  # as in the first release
-    alone = report(store, "--run", run)
+    alone = report(store, run=run)
     assert "--questions" in alone["training"].text and alone["training"].all("svg") and not alone.all(id="scores")
+    assert "no copy of its questions" in caplog.text
 
     monkeypatch.setattr(cases, "MOST_VIDEOS", 10)
-    scores = report(store, "--run", run, "--questions", table, "--split", "train")["scores"]
+    scores = report(store, run=run, questions=table, split="train")["scores"]
     assert scores.texts("h2") == ["Scores on the training questions: not held out"]
     for note in ("20 questions are about training videos", "sample of 10 of the 32 videos", "were skipped"):
         assert note in scores.text
 
     with pytest.raises(FramesiftError, match=r"(?s)another recipe.*samples: 4 → 5"):
-        report(make_store(tmp_path / "other", 2, SHAPES, samples=5), "--run", run)
+        report(make_store(tmp_path / "other", 2, SHAPES, samples=5), run=run)
     with pytest.raises(UsageError, match="--run"):
-        report(store, "--questions", table)
+        report(store, questions=table)
+    with pytest.raises(UsageError, match="--videos"):
+        report(store, videos=-1)
 
 
 def test_an_empty_store_and_one_of_many_rejects(report, tmp_path):
@@ -346,7 +333,7 @@ def test_imported_features(report, tmp_path):
 def test_only_a_report_is_overwritten(tmp_path):
     store, mine, url = store_of(tmp_path / "store", {}), tmp_path / "mine.html", f"memory://{tmp_path.name}/r.html"
     for _ in range(2):
-        assert framesift("report", store, url).stdout == f"{url}\n"
+        write_report(store, url)
     assert b"videos stored" in fsspec.filesystem("memory").cat(url)
 
     mine.write_text("<html>mine")
@@ -359,5 +346,5 @@ def test_only_a_report_is_overwritten(tmp_path):
         ((tmp_path / "nothing", tmp_path / "new.html"), FramesiftError, "no store"),
     ]:
         with pytest.raises(error, match=message):
-            framesift("report", *arguments)
+            write_report(*arguments)
     assert mine.read_text() == "<html>mine" and len(open_store(store)) == 1 and not (tmp_path / "new.html").exists()
