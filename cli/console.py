@@ -3,12 +3,10 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-if TYPE_CHECKING:
-    from framesift.pipeline import Progress
+from framesift import pipeline
 
 # Users' text must never be read as markup or emoji, nor be wrapped in the middle of a path.
 messages = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -49,12 +47,12 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
 
 
 @contextmanager
-def extraction_progress() -> Iterator[Callable[["Progress"], None]]:
+def extraction_progress() -> Iterator[Callable[["pipeline.Progress"], None]]:
     if messages.is_terminal:
         messages.print("Listing the videos and loading the networks", style="dim")
     with progress_bar("Extracting") as update:
 
-        def show(now: "Progress") -> None:
+        def show(now: "pipeline.Progress") -> None:
             if not now.done and not messages.is_terminal:
                 messages.print(f"Extracting 0/{now.total}")
             update(now.done, now.total, f"({now.rejected} rejected)" if now.rejected else "")

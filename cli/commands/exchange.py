@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from framesift import pipeline
 from framesift.cli.commands.stores import describe_store
 from framesift.cli.console import progress_bar
 from framesift.schemas.io.text import printable
@@ -24,10 +25,8 @@ def export(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the files of another export.")] = False,
 ) -> None:
     """Write a store's features as files that other code reads. Run it again to finish a stopped export."""
-    from framesift.pipeline import export_features
-
     with progress_bar("Exporting") as update:
-        count = export_features(
+        count = pipeline.export_features(
             store, out, format, questions=questions, ids=ids, cells=cells, name=name, overwrite=overwrite,
             on_progress=update,
         )  # fmt: skip
@@ -41,8 +40,6 @@ def import_(
     first_number: Annotated[int | None, Option(help="The first row's video number, for a file with no ids.")] = None,
 ) -> None:
     """Make a store from HDF5 features, to train without the videos."""
-    from framesift.pipeline import import_features
-
     with progress_bar("Importing") as update:
-        imported = import_features(files, store, questions=questions, first_number=first_number, on_progress=update)
-    print(printable("\n".join(describe_store(imported.info()))))
+        new = pipeline.import_features(files, store, questions=questions, first_number=first_number, on_progress=update)
+    print(printable("\n".join(describe_store(new.info()))))

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from framesift import pipeline
 from framesift.cli.commands.flags import StoreArgument
 from framesift.cli.console import progress_bar
 from framesift.schemas.io.locations import redact
@@ -23,10 +24,8 @@ def report(
     device: Annotated[str, Option(help="For scoring: auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
     """Write one self-contained web page about a store, and about a run trained on it."""
-    from framesift.pipeline import write_report
-
     with progress_bar("Decoding") as update:
-        write_report(
+        pipeline.write_report(
             store, out, run=run, questions=questions, split=split, videos=videos, root=root, device=device,
             on_progress=update,
         )  # fmt: skip

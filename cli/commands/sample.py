@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from framesift import pipeline
 from framesift.cli.commands.keywords import given, with_flags
 from framesift.schemas.recipe import Sampler, SamplerChanges
 
@@ -21,9 +22,7 @@ def sample(
     """Show where a video's sample points fall. Needs no networks."""
     from PIL import Image
 
-    from framesift.pipeline import sample_video
-
-    found = sample_video(video, Sampler().changed(given(options)), pictures=bool(plot or frames))
+    found = pipeline.sample_video(video, Sampler().changed(given(options)), pictures=bool(plot or frames))
     if plot:
         from framesift.cli.plots.sampling import plot_sampling
 

@@ -8,6 +8,7 @@ import typer
 from rich.filesize import decimal
 from typer import Option
 
+from framesift import schemas
 from framesift.cli.commands.flags import AsJson
 from framesift.cli.console import messages, progress_bar
 from framesift.schemas.io.text import printable
@@ -17,9 +18,7 @@ REJECTS_SHOWN = 20
 
 def info(store: str, as_json: AsJson = False) -> None:
     """Show what a store holds, and the recipe that made it."""
-    from framesift.schemas import open_store
-
-    facts = open_store(store).info()
+    facts = schemas.open_store(store).info()
     print(json.dumps(facts) if as_json else printable("\n".join(describe_store(facts))))
 
 
@@ -31,8 +30,6 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Read a whole store, and name each damaged or missing video."""
-    from framesift import schemas
-
     with progress_bar("Verifying") as update:
         found = schemas.verify(store, repair, update)
     if as_json:

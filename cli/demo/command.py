@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from framesift import models, pipeline
 from framesift.cli.console import extraction_progress, messages
 from framesift.schemas.errors import FramesiftError
 
@@ -19,7 +20,6 @@ def demo(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put everything.")] = Path("framesift-demo"),
 ) -> None:
     """Make a small labelled collection, extract, train, evaluate, ask, plot and report."""
-    from framesift import models, pipeline
     from framesift.cli.commands.qa_text import describe_report, training_progress
     from framesift.cli.demo.scenes import Scene, write_collection, write_video
     from framesift.cli.plots.answer import plot_answer

@@ -1,12 +1,13 @@
 """Gathers the page's parts, and writes it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 from rich.filesize import decimal
 
+from framesift import models
 from framesift.pipeline.report.charts import figure
 from framesift.pipeline.report.destination import check_destination
 from framesift.pipeline.report.filmstrips import data_url, make_filmstrips, shown_samples
@@ -21,9 +22,6 @@ from framesift.schemas.recipe import IMPORTED
 from framesift.schemas.store.reader import Store, as_store
 from framesift.schemas.store.statistics import seeded_sample
 
-if TYPE_CHECKING:
-    from framesift.models import Run
-
 MOST_VIDEOS = 200
 MOST_LETTERS = 2000  # of any one text
 REORDERING = "\u202a-\u202e\u2066-\u2069"  # these characters make a name read as another
@@ -33,7 +31,7 @@ def write_report(
     store: Store | Location,
     out: Location,
     *,
-    run: "Run | Location | None" = None,
+    run: "models.Run | Location | None" = None,
     questions: Questions | None = None,
     split: str | None = None,
     videos: int = 8,
@@ -53,10 +51,9 @@ def write_report(
     check_destination(store.folder.url if isinstance(store, Store) else store, out)
     store, review = as_store(store), None
     if run is not None:  # first, so that a mistake doesn't wait for the decoding
-        from framesift.models import open_run
         from framesift.pipeline.report import run_view
 
-        run = open_run(run)
+        run = models.open_run(run)
         review = run_view.review_if_possible(run, store, questions, split or "test", device)
 
     is_imported = all(stream.network == IMPORTED for stream in store.recipe.streams.values())

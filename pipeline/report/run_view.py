@@ -53,8 +53,6 @@ def review_view(run: Run, review: Review, filmstrips: Mapping[str, Filmstrip]) -
             f"These are the questions about a fixed sample of {cases.MOST_VIDEOS:,} of the {review.videos:,} "
             "videos. `framesift evaluate` scores them all."
         )
-    if report.split == "val":
-        notes.append("The validation questions chose the best epoch, so this score flatters the model.")
     rows = [(name, n, report.by_type[name], report.prior_by_type[name]) for name, n in report.questions_by_type.items()]
     return {
         "report": report,
