@@ -8,9 +8,8 @@ import typer
 from typer.testing import CliRunner
 
 from framesift.cli.main import app
-from framesift.pipeline.beam.runners import Runner
+from framesift.pipeline.beam.options import parse_options
 from framesift.schemas import UsageError
-from framesift.schemas.io.folder import Folder
 
 
 def flags_of(command, names=()):
@@ -67,10 +66,10 @@ def test_a_list_and_a_value_that_looks_like_a_flag_pass(tmp_path):
 )
 def test_two_values_for_one_of_beams_options(flags):
     with pytest.raises(UsageError, match="given twice"):
-        Runner(flags, None, Folder("store"))
+        parse_options(flags)
 
 
 def test_beams_lists_add_up_and_the_same_value_may_be_repeated():
     flags = ["--experiments=a", "--experiment", "b", "--job_name=j", "--job_name", "j"]
-    options = Runner(flags, None, Folder("store")).options.get_all_options()
+    options = parse_options(flags).get_all_options()
     assert (options["experiments"], options["job_name"]) == (["a", "b"], "j")
