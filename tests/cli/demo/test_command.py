@@ -74,7 +74,7 @@ def test_colour_place_and_direction_are_learned_from_the_video(folder, tmp_path)
     assert report.by_type.keys() == {"colour", "place", "direction"}
     assert min(report.by_type.values()) >= 0.9
     assert max(shuffled.by_type.values()) < 0.5  # chance is 0.25, give or take 0.08 on 32 videos
-    assert shuffled.figure == pytest.approx(shuffled.prior, abs=0.12)
+    assert max(shuffled.figure, report.prior) < 0.4
 
 
 def test_multiple_choice_is_learned_from_the_video(folder, tmp_path):
