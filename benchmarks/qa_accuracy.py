@@ -25,7 +25,8 @@ from framesift.cli.demo.scenes import random_scenes, write_collection, write_vid
 from framesift.models import evaluate, train
 from framesift.pipeline import extract
 from framesift.schemas import open_store
-from framesift.schemas.questions import TASKS, read_questions
+from framesift.schemas.questions import read_questions
+from framesift.schemas.questions.question import TASK_KINDS
 from tests.splits import with_splits, with_videos_shuffled
 
 FOLDS = 5
@@ -55,7 +56,7 @@ def scenes(work, model="mstr"):
     questions = with_splits(write_collection(work / "videos", 192), test=48, val=16)
     extract(work / "videos", work / "store", recipe="quick", samples=GENERATED_SAMPLES)
     rows = []
-    for task in TASKS:
+    for task in TASK_KINDS:
         report = score(work / "store", questions, work / f"{model}-{task}", model=model, task=task)
         shuffled = score(
             work / "store", with_videos_shuffled(questions), work / f"{model}-{task}-shuffled", model=model, task=task

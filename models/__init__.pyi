@@ -3,5 +3,5 @@ from .dataset import Dataset as Dataset
 from .qa.compare.comparison import Comparison as Comparison, compare as compare
 from .qa.run import Run as Run, open_run as open_run
 from .qa.scoring.answers import Answer as Answer, answer as answer
-from .qa.scoring.evaluation import Report as Report, evaluate as evaluate
+from .qa.scoring.evaluation import Evaluation as Evaluation, evaluate as evaluate
 from .qa.training.trainer import train as train

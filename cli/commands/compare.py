@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +15,7 @@ from framesift.schemas.io.text import printable
 
 VARIANT_HELP = (
     "Each is a name and what it changes, in quotes: 'no SLC: slc=false', 'small grid: store=grid2.zarr', "
-    "'AMU: model=tmcf fusion=amu samb=false epochs=10'. A name alone changes nothing, unless it is a model's."
+    "'AMU: model=tmcf fusion=amu samb=false epochs=10'. One word alone names a model; 'full:' changes nothing."
 )
 
 
@@ -63,11 +62,9 @@ def _parse_variants(texts: list[str]) -> dict[str, dict[str, str]]:
     for text in texts:
         name, *rest = re.split(r":(?:\s|$)", text.strip(), maxsplit=1)  # the colon of a URL has no space after it
         if not rest:
-            typos = (model for model in get_close_matches(name.lower(), MODELS, cutoff=0.75) if model != name.lower())
-            if meant := next(typos, None):
-                raise BadParameter(
-                    f"did you mean {meant}? If {name!r} is only a name, write '{name}:'", param_hint="VARIANT"
-                )
+            if name.isidentifier() and name.lower() not in MODELS:
+                fix = f"Choose from {', '.join(MODELS)}, or for a variant that changes nothing write '{name}:'"
+                raise BadParameter(f"there is no model {name!r}. {fix}", param_hint="VARIANT")
             rest = [name if "=" in name else f"model={name.lower()}" if name.lower() in MODELS else ""]
         if name in variants:
             raise BadParameter(f"two variants are called {name!r}", param_hint="VARIANT")

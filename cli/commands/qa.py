@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from framesift.cli.commands import flags
-from framesift.cli.commands.training_flags import with_training_flags
+from framesift.cli.commands.training_flags import Seed, with_training_flags
 from framesift.cli.console import messages
 from framesift.schemas.io.text import printable
 
@@ -22,7 +22,7 @@ def import_(
 ) -> None:
     """Join question files into one table."""
     from framesift.schemas.questions import import_questions
-    from framesift.schemas.questions.splits import task_name
+    from framesift.schemas.questions.tasks import task_name
 
     questions = import_questions(files, out, format)
     print(f"{len(questions):,} questions about {len({question.video for question in questions}):,} video names")
@@ -35,7 +35,7 @@ def train(
     store: flags.StoreArgument,
     questions: flags.QuestionsArgument,
     run_dir: flags.RunArgument,
-    seed: Annotated[int | None, Option(help="For weights, order and dropout.", show_default="0")] = None,
+    seed: Seed = None,
     **training: Any,
 ) -> None:
     """Fit a question-answering model. Run it again to resume."""

@@ -9,8 +9,8 @@ from framesift.cli.console import messages
 from framesift.models.qa.compare.comparison import Comparison
 from framesift.models.qa.run import CURVES, HISTORY, Run
 from framesift.models.qa.scoring.answers import Answer
-from framesift.models.qa.scoring.evaluation import Report
-from framesift.models.qa.training.trainer import Progress
+from framesift.models.qa.scoring.evaluation import Evaluation
+from framesift.models.qa.training.trainer import TrainingProgress
 from framesift.pipeline.report.caveats import SKIPPED, caveats, counted, not_held_out
 from framesift.schemas.io.text import printable
 
@@ -23,7 +23,7 @@ def training_progress() -> Iterator[Callable[..., None]]:
     with progress.Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bars:
         bar = bars.add_task("Reading questions, word vectors and features", total=None)
 
-        def show(now: Progress, variant: str = "") -> None:
+        def show(now: TrainingProgress, variant: str = "") -> None:
             settings, metric = now.run.settings, now.run.task.metric
             name = f"epoch {now.epoch}/{settings.epochs}"
             if variant:
@@ -52,7 +52,7 @@ def describe_run(run: Run) -> str:
     return "\n".join(lines)
 
 
-def describe_report(report: Report) -> str:
+def describe_report(report: Evaluation) -> str:
     style = ".1%" if report.metric == "accuracy" else ".2f"
     rows = [(f"all ({report.split})", report.questions, report.figure, report.prior)]
     rows += [(t, n, report.by_type[t], report.prior_by_type[t]) for t, n in report.questions_by_type.items()]
@@ -76,7 +76,7 @@ def describe_answer(answer: Answer) -> str:
     return "\n".join([answer.answer, *ranked])
 
 
-def _describe_start(now: Progress) -> str:
+def _describe_start(now: TrainingProgress) -> str:
     counts = ", ".join(f"{count:,} {name}" for name, count in now.run.manifest.counts.items() if count)
     verb = "Training" if now.epoch == 1 else "Resuming"
     return f"{verb} {now.run.settings.model} on the task {now.run.settings.task}. Questions: {counts}."

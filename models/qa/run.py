@@ -5,26 +5,29 @@ import io
 import json
 import pickle
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import msgspec
+import numpy as np
 import torch
 from msgspec import Struct
+from msgspec.structs import replace
 
 from framesift.models.hardware import is_out_of_memory
+from framesift.models.qa.data.video_ids import fingerprint, proven_contents, with_store_ids
 from framesift.models.qa.nets.model import Problem, QaModel
-from framesift.models.qa.nets.text import Vocabulary
-from framesift.models.qa.settings import Settings, model_class
+from framesift.models.qa.nets.text import WordEmbedding
+from framesift.models.qa.settings import TrainingSettings, model_class
 from framesift.models.qa.tasks import Task
-from framesift.models.qa.training.lock import Confirm, sole_writer
 from framesift.schemas import FramesiftError, Recipe, Store
 from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.io.locations import Location
-from framesift.schemas.questions import Question, Split
+from framesift.schemas.questions.question import Question, Split
+from framesift.schemas.questions.splits import RunSplits, VideosBySplit, assign_splits, of_split, videos_by_split
 
 FORMAT_VERSION = 1
 MANIFEST, BEST, LAST, HISTORY, CURVES = "run.json", "best.pt", "last.pt", "history.csv", "curves.png"
@@ -35,7 +38,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """What is settled before the first epoch."""
 
     framesift_run_format: int = FORMAT_VERSION
-    settings: Settings
+    settings: TrainingSettings
     recipe: Recipe
     data: str  # a fingerprint of the training and validation rows
     counts: dict[str, int]  # questions in each split, and those skipped
@@ -44,12 +47,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
     words: list[str]
     splits: dict[str, Split]  # of each video that the table offered for training
     # Runs of 0.2.0 lack the rest, and the defaults keep them as they were.
-    videos: dict[Split, dict[str, str]] | None = None  # the content of each video that a split asks about, by its id
+    videos: VideosBySplit | None = None
     all_streams: bool = False  # or MSTR reads only appearance and motion
 
     @property
-    def contents(self) -> dict[str, str]:
-        return {video: content for some in (self.videos or {}).values() for video, content in some.items()}
+    def run_splits(self) -> RunSplits:
+        return RunSplits(self.splits, self.videos or {})
 
 
 class Epoch(Struct, frozen=True):
@@ -93,9 +96,7 @@ class Run:
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
         self.settings, self.recipe, self.task = manifest.settings, manifest.recipe, manifest.task
-        self.vocabulary = Vocabulary(manifest.words)
-        self._best_models: dict[torch.device, QaModel] = {}
-        self._confirm_turn: Confirm | None = None
+        self.best_models: dict[torch.device, QaModel] = {}  # those loaded so far
 
     def __repr__(self) -> str:
         return f"<Run {self.folder}: {self.settings.model}, {self.settings.task}>"
@@ -120,18 +121,17 @@ class Run:
         idle = len(history) - self.best_of(history).epoch if history else 0
         return len(history) >= self.settings.epochs or 0 < self.settings.patience <= idle
 
-    def new_model(self) -> QaModel:
-        model = model_class(self.settings.model)
-        samples, words = self.recipe.sampler.samples, len(self.vocabulary)
-        streams = self.recipe.streams
+    def new_model(self, word_vectors: Mapping[str, np.ndarray] | None = None) -> QaModel:
+        model, streams = model_class(self.settings.model), self.recipe.streams
         if self.settings.model == "mstr" and not self.manifest.all_streams:
             streams = {name: stream for name, stream in streams.items() if name in ("appearance", "motion")}
-        problem = Problem(self.task, samples, streams, words, self.manifest.word_size)
-        return model(problem, msgspec.convert(self.settings.options, model.Options))
+        problem = Problem(self.task, self.recipe.sampler.samples, streams)
+        embedding = WordEmbedding(self.manifest.words, self.manifest.word_size, word_vectors)
+        return model(problem, msgspec.convert(self.settings.options, model.Options), embedding)
 
     def best_model(self, device: torch.device) -> QaModel:
         """The model of the epoch with the best validation figure, ready to predict."""
-        loaded = self._best_models  # the trainer's writing thread may replace it meanwhile
+        loaded = self.best_models  # the trainer's writing thread may replace it meanwhile
         if device not in loaded:
             if (checkpoint := self.read_checkpoint(BEST)) is None:
                 raise FramesiftError(f"{self.folder} has no {BEST}. Run `framesift train` on it until an epoch ends.")
@@ -170,36 +170,6 @@ class Run:
                 f"{self.folder}/{name} is damaged. Restore it from a copy, or train into a new folder."
             ) from error
 
-    @contextmanager
-    def as_sole_writer(self) -> Iterator[None]:
-        with sole_writer(self.folder) as self._confirm_turn:
-            try:
-                yield
-            finally:
-                self._confirm_turn = None
-
-    def write(self, name: str, data: bytes) -> None:
-        """A trainer that was taken for killed must not wake up and replace its successor's files."""
-        if self._confirm_turn:
-            self._confirm_turn()
-        self.folder.write(name, data)
-        if self._confirm_turn:
-            self._confirm_turn()
-
-    def write_checkpoint(self, name: str, checkpoint: dict[str, Any]) -> None:
-        file = io.BytesIO()
-        torch.save(checkpoint, file)
-        self.write(name, file.getvalue())
-        if name == BEST:
-            self._best_models = {}  # `on_progress` may have evaluated an earlier epoch
-
-    def write_manifest(self) -> None:
-        self.write(MANIFEST, msgspec.json.format(msgspec.json.encode(self.manifest), indent=1))
-
-    def write_questions(self, rows: Sequence[Question]) -> None:
-        lines = (json.dumps(msgspec.structs.asdict(row), default=str) + "\n" for row in rows)
-        self.write(QUESTIONS, "".join(lines).encode())
-
     def read_questions(self) -> list[Question]:
         """The rows of all its splits; none if their file is missing."""
         try:
@@ -213,16 +183,13 @@ class Run:
             return self.read_questions()
         return []
 
-    def write_history(self, history: Sequence[Epoch]) -> None:
-        rows = [Epoch.__struct_fields__, *map(msgspec.structs.astuple, history)]
-        self.write(HISTORY, "".join(",".join(map(str, row)) + "\n" for row in rows).encode())
-        self.history = list(history)
-
-
-def check_is_free(folder: Folder) -> None:
-    try:
-        is_free = not folder.names()
-    except NotADirectoryError:
-        is_free = False
-    if not is_free:
-        raise WrongPlaceError(f"{folder} exists and is not a run. Name a new or empty folder.")
+    def manifest_with_videos(self, store: Store, questions: Sequence[Question]) -> Manifest:
+        """A run of 0.2.0 gets its `videos`, if the store proves them. `questions` stand in if it has no copy."""
+        manifest = self.manifest
+        if manifest.videos is not None:
+            return manifest
+        rows = self.questions_if_readable() or assign_splits(with_store_ids(questions, store), manifest.splits, "train")
+        if (contents := proven_contents(rows, manifest.data, store)) is None:
+            return manifest
+        videos = videos_by_split([row for row in rows if row.video in contents], contents)
+        return replace(manifest, videos=videos, data=fingerprint(of_split(rows, "train", "val"), contents))

@@ -1,11 +1,11 @@
-"""What a user can choose about a run, and each model's defaults."""
+"""What a user can choose about training. Python's keywords, the flags and a run's settings all come from here."""
 
 from collections.abc import Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypedDict, cast, get_args
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import NODEFAULT, Meta, defstruct
 
 from framesift.schemas.errors import UsageError
 from framesift.schemas.io.locations import Location
@@ -21,44 +21,74 @@ Positive = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0, lt=2**62)]
 
 
-class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """With the data, these decide the weights. The fields with no default here take the model's."""
+class Flag(NamedTuple):
+    help: str
+    default: Any = NODEFAULT  # a model's own default comes first
+    shown: str = "the model's"  # as the default, by --help
+    metavar: str | None = None
 
-    model: str = "mstr"
-    options: dict[str, Any]  # the model's own: sizes and ablations
-    task: str | None = None
-    epochs: Positive
-    batch_size: Positive
-    learning_rate: Annotated[float, Meta(gt=0, le=10)]
-    halve_every: Natural = 0  # epochs; 0 keeps the learning rate
-    patience: Natural = 0  # stop after this many epochs with no better validation figure; 0 never stops
-    length_buckets: Positive = 1  # a batch takes its questions from one of this many ranges of length
-    max_answers: Positive = 4000
-    word_vectors: str = GLOVE
-    seed: Natural = 0
-    split_seed: Natural = 0  # apart from `seed`, so that runs with different seeds share their test videos
+
+class RunOptions(TypedDict, total=False):
+    """With the data, these decide the weights. None leaves one as the run or the model has it."""
+
+    model: Annotated[str | None, Flag(f"{' or '.join(MODELS)}.", "mstr", "mstr")]
+    task: Annotated[
+        str | None, Flag("open, choice, count, action, transition or frameqa, if the table has several.", None, "")
+    ]
+    options: Annotated[Mapping[str, Any] | None, Flag("A size or ablation of the model, such as slc=false.", shown="")]
+    epochs: Annotated[Positive | None, Flag("Epochs in all.")]
+    batch_size: Annotated[Positive | None, Flag("Questions a step.")]
+    learning_rate: Annotated[Annotated[float, Meta(gt=0, le=10)] | None, Flag("Adam's, at first.")]
+    halve_every: Annotated[Natural | None, Flag("Epochs between halvings of that rate; 0 for none.", 0)]
+    patience: Annotated[Natural | None, Flag("Stop after this many epochs with no gain; 0 for never.", 0)]
+    length_buckets: Annotated[Positive | None, Flag("Ranges of question length that batches keep to.", 1)]
+    max_answers: Annotated[Positive | None, Flag("Size of the answer vocabulary.", 4000, "4000")]
+    word_vectors: Annotated[
+        Location | None, Flag("A GloVe or word2vec file; none learns them.", GLOVE, "download GloVe", "FILE|none")
+    ]
+    seed: Annotated[Natural | None, Flag("For weights, order and dropout.", 0, "0")]
+    # Apart from `seed`, so that runs with different seeds share their test videos.
+    split_seed: Annotated[Natural | None, Flag("For splits that the table lacks.", 0, "0")]
+
+
+class SetupOptions(TypedDict, total=False):
+    """These hold for one call, and the run doesn't keep them."""
+
+    skip_missing: Annotated[bool, Flag("Leave out questions whose video isn't in the store.", False)]
+    features: Annotated[str, Flag("Where features are kept: auto, device, memory or stream.", "auto")]
+    precision: Annotated[str, Flag("auto (bfloat16 where the hardware has it) or fp32.", "auto")]
+    device: Annotated[str, Flag("auto, cpu, cuda or cuda:N.", "auto")]
+
+
+class TrainingOptions(RunOptions, SetupOptions):
+    """What `train` and `compare` take. Each is the flag of that name."""
+
+
+def declared(options: type) -> dict[str, tuple[Any, Flag]]:
+    """Each option's type and flag. Of a union only the first type, which is the one that is kept."""
+    hints = {name: get_args(hint) for name, hint in options.__annotations__.items()}
+    return {name: ((*get_args(kind), kind)[0], flag) for name, (kind, flag) in hints.items()}
+
+
+_FIELDS = [
+    (name, kind | None if flag.default is None else kind, flag.default)
+    for name, (kind, flag) in declared(RunOptions).items()
+]
+
+
+class TrainingSettings(defstruct("Fields", _FIELDS, frozen=True, kw_only=True, forbid_unknown_fields=True)):  # type: ignore[misc]
+    """What a run keeps: a value for each of `RunOptions`."""
 
     def flat(self) -> dict[str, Any]:
         fields = msgspec.structs.asdict(self)
         return fields.pop("options") | fields
 
 
-class SettingChanges(TypedDict, total=False):
-    """`Settings` as keywords, each the `framesift train` flag of that name. None leaves one as it is."""
-
-    model: str | None
-    options: Mapping[str, Any] | None
-    task: str | None
-    epochs: int | None
-    batch_size: int | None
-    learning_rate: float | None
-    halve_every: int | None
-    patience: int | None
-    length_buckets: int | None
-    max_answers: int | None
-    word_vectors: Location | None
-    seed: int | None
-    split_seed: int | None
+def split_options(options: Mapping[str, Any]) -> tuple[SetupOptions, dict[str, Any]]:
+    """The whole setup, and the rest."""
+    rest = dict(options)
+    setup = {name: rest.pop(name, flag.default) for name, (_, flag) in declared(SetupOptions).items()}
+    return cast(SetupOptions, setup), rest
 
 
 def model_class(name: str) -> type["QaModel"]:
@@ -68,10 +98,10 @@ def model_class(name: str) -> type["QaModel"]:
     return getattr(import_module(module), attribute)
 
 
-def resolve_settings(given: Mapping[str, Any], saved: Settings | None = None) -> Settings:
+def resolve_settings(given: Mapping[str, Any], saved: TrainingSettings | None = None) -> TrainingSettings:
     """What is not given, or is None, comes from the saved settings, or else from the model's defaults."""
     given = {name: value for name, value in given.items() if value is not None}
-    name = given.get("model", saved.model if saved else "mstr")
+    name = str(given.get("model", saved.model if saved else "mstr"))
     model = model_class(name)
     base = msgspec.structs.asdict(saved) if saved and saved.model == name else {**model.defaults, "options": {}}
     changes = {key: text.lower() if isinstance(text, str) else text for key, text in given.get("options", {}).items()}
@@ -81,7 +111,7 @@ def resolve_settings(given: Mapping[str, Any], saved: Settings | None = None) ->
         names = ", ".join(model.Options.__struct_fields__)
         raise UsageError(f"Wrong option for {name}: {_reworded(error)}. Its options are {names}.") from error
     try:
-        return msgspec.convert(base | given | {"options": msgspec.to_builtins(options)}, Settings, strict=False)
+        return msgspec.convert(base | given | {"options": msgspec.to_builtins(options)}, TrainingSettings, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"Wrong setting: {_reworded(error)}.") from error
 

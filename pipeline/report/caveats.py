@@ -1,7 +1,7 @@
 """What a reader must know about a score, in the same words on the page and in the terminal."""
 
 from framesift.models.qa.compare.comparison import Comparison
-from framesift.models.qa.scoring.evaluation import Report
+from framesift.models.qa.scoring.evaluation import Evaluation
 
 FEW = 20
 ON_TRAINING = "are about training videos, so this is not a held-out score."
@@ -13,7 +13,7 @@ MAYBE_ON_TRAINING = (
 )
 
 
-def caveats(report: Report) -> list[str]:
+def caveats(report: Evaluation) -> list[str]:
     notes = not_held_out(report)
     notes += counted(report.unknown_answers, "have an answer outside the training vocabulary, and count as wrong.")
     notes += counted(report.skipped, SKIPPED)
@@ -22,7 +22,7 @@ def caveats(report: Report) -> list[str]:
     return notes
 
 
-def not_held_out(scored: Report | Comparison) -> list[str]:
+def not_held_out(scored: Evaluation | Comparison) -> list[str]:
     if scored.on_training_videos is None:
         return [MAYBE_ON_TRAINING]
     return counted(scored.on_training_videos, ON_TRAINING) + counted(scored.on_validation_videos, ON_VALIDATION)

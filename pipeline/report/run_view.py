@@ -47,7 +47,7 @@ def training_view(run: Run) -> dict[str, Any]:
 
 
 def review_view(run: Run, review: Review, filmstrips: Mapping[str, Filmstrip]) -> dict[str, Any]:
-    report, notes = review.report, caveats(review.report)
+    report, notes = review.evaluation, caveats(review.evaluation)
     if review.videos > cases.MOST_VIDEOS:
         notes.append(
             f"These are the questions about a fixed sample of {cases.MOST_VIDEOS:,} of the {review.videos:,} "

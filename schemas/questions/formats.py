@@ -9,26 +9,22 @@ from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.files import exists
 from framesift.schemas.io.tables import Row, decode, read_bytes
 from framesift.schemas.questions.question import (
-    TASKS,
+    TASK_KINDS,
     Question,
     Split,
-    Task,
+    TaskKind,
     check_texts,
     plain,
     split_choices,
     whole_number,
     words,
 )
+from framesift.schemas.questions.splits import split_in_row
 
 MSVD_MAPPING = "youtube_mapping.txt"
 FRAMEQA_TYPES = {"0": "object", "1": "number", "2": "color", "3": "location"}
 VIDEO_COLUMNS = ("video", "video_id", "video_name", "video_path", "file", "filename", "file_name", "path")
 CHOICE_COLUMN = re.compile(r"a(\d+)|(?:choice|option)(?!s)_?(\d+|[a-z])")  # "choices" is not choice S
-SPLIT_NAMES: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 Rewrite = Callable[[Row], Row]
 
@@ -95,12 +91,6 @@ def recognise(location: str, row: Row) -> str:
     return "table"
 
 
-def split_in_name(location: str) -> Split | None:
-    name_parts = re.findall("[a-z]+", PurePosixPath(location).stem.casefold())
-    found = {SPLIT_NAMES[part] for part in name_parts if part in SPLIT_NAMES}
-    return found.pop() if len(found) == 1 else None
-
-
 def to_question(row: Row, file_split: Split | None) -> Question:
     video, text, answer = _video(row), _cell(row, "question"), _cell(row, "answer")
     labelled = _labelled_choices(row)
@@ -114,8 +104,7 @@ def to_question(row: Row, file_split: Split | None) -> Question:
             raise ValueError(f"the answer to a count must be a whole number, not {answer!r}")
         answer = str(whole_number(answer))
     kind = str(row.get("type") or next(iter(words(text)), ""))
-    split = _split(row) if "split" in row else file_split
-    return Question(video, text, answer, choices, task, split, kind, _video_number(row))
+    return Question(video, text, answer, choices, task, split_in_row(row, file_split), kind, _video_number(row))
 
 
 def _mapping_beside(location: str) -> str:
@@ -191,17 +180,10 @@ def _right_choice(answer: str, labelled: dict[str, str]) -> str:
     raise ValueError(f"the answer {answer!r} is not among the choices. Give the right choice's text, or its letter")
 
 
-def _task(row: Row, choices: tuple[str, ...]) -> Task:
+def _task(row: Row, choices: tuple[str, ...]) -> TaskKind:
     name = plain(str(row.get("task") or ("choice" if choices else "open")))
-    if name not in TASKS:
+    if name not in TASK_KINDS:
         raise ValueError(f"the task must be open, choice or count, not {row['task']!r}")
     if (name == "choice") != bool(choices):
         raise ValueError(f"the task is {name}, but the row has {'' if choices else 'no '}choices")
     return name  # type: ignore[return-value]
-
-
-def _split(row: Row) -> Split | None:
-    name = plain(str(row["split"]))
-    if name and name not in SPLIT_NAMES:
-        raise ValueError(f"the split must be train, val, test or empty, not {row['split']!r}")
-    return SPLIT_NAMES.get(name)

@@ -9,9 +9,9 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-Task = Literal["open", "choice", "count"]
+TaskKind = Literal["open", "choice", "count"]
 Split = Literal["train", "val", "test"]
-TASKS: tuple[Task, ...] = get_args(Task)
+TASK_KINDS: tuple[TaskKind, ...] = get_args(TaskKind)
 SPLITS: tuple[Split, ...] = get_args(Split)
 
 MAX_CHARACTERS = 2000
@@ -29,7 +29,7 @@ class Question(Struct, frozen=True):
     question: str
     answer: str  # for multiple choice, the text of the right choice
     choices: tuple[str, ...] = ()
-    task: Task = "open"
+    task: TaskKind = "open"
     split: Split | None = None
     type: str = ""
     video_number: int | None = None  # the data set's own integer id, by which other code's feature files go

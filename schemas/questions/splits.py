@@ -1,55 +1,93 @@
-"""Which rows a run uses: one task, and its splits."""
+"""Which split a question is in: by its table, by an earlier run, or by a draw among the videos."""
 
 import hashlib
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.questions.question import Question, Split, whole_number
+from framesift.schemas.errors import FramesiftError
+from framesift.schemas.io.tables import Row
+from framesift.schemas.questions.question import SPLITS, Question, Split, plain
 
 HELD_OUT: tuple[Split, ...] = ("val", "test")
 HELD_OUT_SHARE = 0.1
-SEPARATE_TYPES = ("action", "transition")  # TGIF-QA's two multiple-choice tasks are trained and reported apart
-TASK_ALIASES = {"frameqa": "open"}
+SPLIT_NAMES: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+Contents = Mapping[str, str]  # what each video is, by its id. Copies have the same content, and count as one video
+VideosBySplit = dict[Split, dict[str, str]]  # the contents of the videos that each split asks about
 
 
-def task_name(question: Question) -> str:
-    return question.type if question.task == "choice" and question.type in SEPARATE_TYPES else question.task
+class RunSplits(NamedTuple):
+    """What a run recorded, by the ids that its videos had then. `here` are the videos of a store of today."""
+
+    made: dict[str, Split]  # of each video that the table offered for training
+    videos: VideosBySplit  # empty if they aren't known
+
+    @property
+    def contents(self) -> Contents:
+        return {video: content for some in self.videos.values() for video, content in some.items()}
+
+    def made_among(self, here: Contents) -> dict[str, Split]:
+        there = self.contents
+        made = {video: split for video, split in self.made.items() if video in there}
+        # Where copies lie in different splits, a further copy joins the one that the model has seen most of.
+        of_content = {there[video]: split for split in reversed(SPLITS) for video in made if made[video] == split}
+        unchanged = {video: split for video, split in made.items() if here.get(video) == there[video]}
+        return _by_id(of_content, here) | unchanged
+
+    def seen_among(self, here: Contents) -> dict[str, Split]:
+        """Those that the run trained or validated on."""
+        splits: tuple[Split, ...] = ("val", "train")
+        return _by_id({content: split for split in splits for content in self.videos[split].values()}, here)
 
 
-def select_task(questions: Sequence[Question], name: str | None) -> tuple[str, list[Question]]:
-    """The task's name and its rows. A table with only one task needs no name."""
-    present = sorted({task_name(question) for question in questions})
-    if name is None and len(present) != 1:
-        raise UsageError(
-            f"A run fits one task, and the table has {', '.join(present) or 'none'}. Pick one with --task."
-        )
-    name = TASK_ALIASES.get(name.lower(), name.lower()) if name else present[0]
-    if rows := [question for question in questions if name in (question.task, task_name(question))]:
-        return name, rows
-    # A table with no task column is open-ended until the user says that its numbers are counts.
-    if name == "count" and present == ["open"]:
-        return name, [_as_count(question) for question in questions]
-    raise UsageError(f"The table has no questions of the task {name!r}, only of {', '.join(present)}.")
+def split_in_name(location: str) -> Split | None:
+    name_parts = re.findall("[a-z]+", PurePosixPath(location).stem.casefold())
+    found = {SPLIT_NAMES[part] for part in name_parts if part in SPLIT_NAMES}
+    return found.pop() if len(found) == 1 else None
 
 
-def hold_out(questions: Sequence[Question], seed: int, contents: Mapping[str, str | None]) -> dict[str, Split]:
-    """The split of each video on offer for training. A tenth of them fill each split that the table lacks.
+def split_in_row(row: Row, of_file: Split | None) -> Split | None:
+    """A split column overrules the file's name, even where it is empty."""
+    name = plain(str(row.get("split", of_file or "")))
+    if name and name not in SPLIT_NAMES:
+        raise ValueError(f"the split must be train, val, test or empty, not {row['split']!r}")
+    return SPLIT_NAMES.get(name)
 
-    Videos that have the same hash in `contents` are copies, and count as one.
-    """
+
+def choose_splits(
+    questions: Sequence[Question], seed: int, contents: Contents, earlier: Iterable[RunSplits]
+) -> dict[str, Split]:
+    """For training: those of an earlier run that covers the videos, so that it can go on; else new ones."""
+    on_offer = _on_offer(questions)
+    for run in earlier:
+        if (made := run.made_among(contents)).keys() >= on_offer:
+            return {video: split for video, split in made.items() if video in on_offer}
+        # A run on imported features shares only names with these videos. They are checked when it resumes.
+        if run.made.keys() == on_offer:
+            return run.made
+    return hold_out(questions, seed, contents)
+
+
+def hold_out(questions: Sequence[Question], seed: int, contents: Contents) -> dict[str, Split]:
+    """The split of each video on offer for training. A tenth of them fill each split that the table lacks."""
     given = {question.split for question in questions}
     wanted: list[Split] = [split for split in HELD_OUT if split not in given]
-    on_offer = {row.video for row in assign_splits(questions, {}, "train") if row.split == "train"}
     content = {row.video: contents.get(row.video) or row.video for row in questions}
     for_training = {content[row.video] for row in questions if row.split == "train"}
     held_by_table = {
         content[row.video]: split for split in reversed(HELD_OUT) for row in questions if row.split == split
     }
     copies, followers = defaultdict(list), {}
-    for video in sorted(on_offer):
+    for video in sorted(_on_offer(questions)):
         if content[video] in held_by_table and content[video] not in for_training:
             followers[video] = held_by_table[content[video]]
         else:
@@ -83,8 +121,36 @@ def assign_splits(questions: Sequence[Question], made: Mapping[str, Split], othe
     return [replace(question, split=split_of(question)) for question in questions]
 
 
-def _as_count(question: Question) -> Question:
-    count = whole_number(question.answer)
-    if count is None:
-        raise FramesiftError(f"A count needs whole numbers, but {question.question!r} has {question.answer!r}.")
-    return replace(question, task="count", answer=str(count))
+def assign_like_run(questions: Sequence[Question], run: RunSplits, here: Contents) -> list[Question]:
+    """For scoring: rows with no split follow the run's own. One about a video that the run never met is a test row."""
+    placed = {row.video for row in questions if row.split}
+    seen = {video: split for video, split in run.seen_among(here).items() if video not in placed}
+    return assign_splits(questions, seen | run.made_among(here), otherwise="test")
+
+
+def assign_without_contents(questions: Sequence[Question], run: RunSplits, wanted: str) -> list[Question]:
+    """The table's own splits. No rows if the run's would put others in `wanted`, were its ids the same videos."""
+    as_new, as_named = (assign_splits(questions, made, otherwise="test") for made in ({}, run.made))
+    return as_new if wanted == "all" or of_split(as_new, wanted) == of_split(as_named, wanted) else []
+
+
+def carry_over(made: Mapping[str, Split], rows: Sequence[Question], renamed: Sequence[Question]) -> dict[str, Split]:
+    """The same splits for the same rows, by another store's ids."""
+    return {new.video: made[old.video] for old, new in zip(rows, renamed, strict=True) if old.video in made}
+
+
+def of_split(questions: Sequence[Question], *splits: str) -> list[Question]:
+    """Split by split. "all" takes every row."""
+    return [row for split in splits for row in questions if split in ("all", row.split)]
+
+
+def videos_by_split(questions: Sequence[Question], contents: Contents) -> VideosBySplit:
+    return {split: {row.video: contents[row.video] for row in of_split(questions, split)} for split in SPLITS}
+
+
+def _on_offer(questions: Sequence[Question]) -> set[str]:
+    return {row.video for row in of_split(assign_splits(questions, {}, "train"), "train")}
+
+
+def _by_id(of_content: Mapping[str, Split], here: Contents) -> dict[str, Split]:
+    return {video: of_content[content] for video, content in here.items() if content in of_content}

@@ -11,8 +11,9 @@ from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.io.folder import read_if_present, write_file
 from framesift.schemas.io.locations import Location, absolute, redact
 from framesift.schemas.io.tables import PlacedRows, read_rows, record_rows
-from framesift.schemas.questions.formats import FORMATS, MSVD_MAPPING, recognise, split_in_name, to_question
+from framesift.schemas.questions.formats import FORMATS, MSVD_MAPPING, recognise, to_question
 from framesift.schemas.questions.question import Question
+from framesift.schemas.questions.splits import split_in_name
 
 
 class DataFrame(Protocol):

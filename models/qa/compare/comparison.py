@@ -5,19 +5,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
 from msgspec import Struct
 
-from framesift.models.hardware import resolve_devices
 from framesift.models.qa.compare.variants import Changes, Variant, blaming, plan_variants
-from framesift.models.qa.data.contents import digest, fingerprint
-from framesift.models.qa.data.feature_source import LatestSource
+from framesift.models.qa.data.training_data import TrainingData
+from framesift.models.qa.data.video_ids import digest, fingerprint
 from framesift.models.qa.run import Run
 from framesift.models.qa.scoring.evaluation import evaluate
-from framesift.models.qa.training.plan import Data
-from framesift.models.qa.training.trainer import Progress, carry_out
+from framesift.models.qa.settings import TrainingOptions, split_options
+from framesift.models.qa.training.trainer import TrainingProgress, Workbench
 from framesift.schemas import Store, UsageError
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.io.locations import Location
@@ -38,7 +37,7 @@ class Spread(Struct, frozen=True):
         return cls(fmean(values), stdev(values) if len(values) > 1 else None, list(values))
 
 
-class Row(Struct, frozen=True):
+class VariantResult(Struct, frozen=True):
     name: str
     store: str
     settings: dict[str, Any]
@@ -62,7 +61,7 @@ class Comparison(Struct, frozen=True):
     on_validation_videos: int
     prior: float  # the figure for a guess that never sees the video
     prior_by_type: dict[str, float]
-    variants: list[Row]
+    variants: list[VariantResult]
 
     def summary(self) -> dict[str, Any]:
         """What `framesift compare --json` prints."""
@@ -112,80 +111,74 @@ def compare(
     variants: Mapping[str, Changes],
     *,
     seeds: int | Iterable[int] = 3,
-    skip_missing: bool = False,
-    device: str = "auto",
-    precision: str = "auto",
-    features: str = "auto",
-    on_progress: Callable[[str, Progress], None] = lambda variant, progress: None,
-    **settings: Any,
+    on_progress: Callable[[str, TrainingProgress], None] = lambda variant, progress: None,
+    **options: Unpack[TrainingOptions],
 ) -> Comparison:
     """Trains each variant with each seed, unless `out_dir` has that run already.
 
-    `settings` are `train`'s, for all variants. `variants` maps each name to what it changes: `store`, any of those
+    `train`'s keywords hold for all variants. `variants` maps each name to what it changes: `store`, any of the
     settings, or an option of its model, as in {"full": {}, "no SLC": {"slc": False}, "TMCF": {"model": "tmcf"}}.
     """
+    setup, settings = split_options(options)
     seeds = range(seeds) if isinstance(seeds, int) else list(dict.fromkeys(seeds))
     if "seed" in settings or not 0 < len(seeds) <= MOST_SEEDS:
         raise UsageError(f"A comparison takes its seeds from --seeds, and needs 1 to {MOST_SEEDS} of them.")
     if not variants or not all(name.strip() for name in variants):
         raise UsageError("A comparison needs at least one variant, and each needs a name.")
-    where = resolve_devices(device)[0]
-    planned = plan_variants(
-        as_store(store), as_rows(questions), Folder(out_dir), variants, seeds, settings, skip_missing
-    )
+    bench, store, asked = Workbench(setup), as_store(store), as_rows(questions)
+    planned = plan_variants(store, asked, Folder(out_dir), variants, seeds, settings, setup["skip_missing"])
 
-    latest, rows, firsts = LatestSource(where, features), [], []
+    results, firsts = [], []
     for variant in planned:
         with blaming(variant.name):
             for plan in variant.plans:
                 if not plan.run.stops_after(plan.run.history):
-                    features_of = partial(latest.get, variant.data.store)
-                    carry_out(plan, where, precision, features_of, partial(on_progress, variant.name))
-            scores = [_score(plan.run, variant.data, device) for plan in variant.plans]
-        rows.append(_row(variant, scores))
+                    bench.carry_out(plan, partial(on_progress, variant.name))
+            scores = [_score(plan.run, plan.data, setup["device"]) for plan in variant.plans]
+        results.append(_result(variant, scores))
         firsts.append(scores[0])
 
-    run, data, score = variant.plans[0].run, variant.data, scores[0]
+    run, data, score = plan.run, plan.data, scores[0]
     return Comparison(
         task=str(run.settings.task),
         metric=run.task.metric,
         seeds=[plan.run.settings.seed for plan in variant.plans],
         questions=len(data.test),
         skipped=data.counts["skipped"],
-        on_training_videos=max(
-            each.on_training_videos for each in firsts
-        ),  # one store may show copies that another hides
+        # One store may show copies that another hides.
+        on_training_videos=max(each.on_training_videos for each in firsts),
         on_validation_videos=max(each.on_validation_videos for each in firsts),
         prior=score.prior,
         prior_by_type=score.prior_by_type,
-        variants=rows,
+        variants=results,
     )
 
 
-def _score(run: Run, data: Data, device: str) -> Score:
+def _score(run: Run, data: TrainingData, device: str) -> Score:
     tested = digest((run.manifest.data, run.best_of(run.history), data.test, fingerprint(data.test, data.contents)))
     with suppress(msgspec.DecodeError):
         saved = msgspec.json.decode(run.folder.read_if_present(SCORE) or b"", type=Score)
         if saved.tested == tested:
             return saved
     # On a copy of the run, which would otherwise keep its model in memory until the comparison ends.
-    report = evaluate(Run(run.folder, run.manifest), data.store, data.test, device=device)
-    score = msgspec.convert(vars(report) | {"tested": tested}, Score)
+    evaluation = evaluate(Run(run.folder, run.manifest), data.store, data.test, device=device)
+    score = msgspec.convert(vars(evaluation) | {"tested": tested}, Score)
     run.folder.write(SCORE, msgspec.json.encode(score))
     return score
 
 
-def _row(variant: Variant, scores: list[Score]) -> Row:
+def _result(variant: Variant, scores: list[Score]) -> VariantResult:
     def spreads(figures: list[dict[str, float]]) -> dict[str, Spread]:
         return {name: Spread.of([of_seed[name] for of_seed in figures]) for name in figures[0]}
 
-    runs, recipe = [plan.run for plan in variant.plans], variant.data.store.recipe
-    return Row(
+    runs, store = [plan.run for plan in variant.plans], variant.plans[0].data.store
+    shapes = (stream.shape for stream in store.recipe.streams.values())
+    return VariantResult(
         name=variant.name,
-        store=str(variant.data.store.folder),
+        store=str(store.folder),
         settings={name: value for name, value in runs[0].settings.flat().items() if name != "seed"},
         parameters=variant.parameters,
-        bytes_per_video=2 * recipe.sampler.samples * sum(math.prod(each.shape) for each in recipe.streams.values()),
+        bytes_per_video=2 * store.recipe.sampler.samples * sum(map(math.prod, shapes)),
         figure=Spread.of([score.figure for score in scores]),
         by_type=spreads([score.by_type for score in scores]),
         other_figures=spreads([score.other_figures for score in scores]),

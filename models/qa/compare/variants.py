@@ -3,37 +3,35 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import compress
 from posixpath import splitext
 from typing import Any
 
 import torch
 
-from framesift.models.qa.data.contents import contents_of, has_file_hashes
-from framesift.models.qa.data.video_ids import by_content, in_store, with_store_ids
-from framesift.models.qa.run import find_manifest
-from framesift.models.qa.settings import Settings
-from framesift.models.qa.training.plan import Data, Plan, check_folder, choose_splits, plan_run, settle
+from framesift.models.qa.data.training_data import TrainingData
+from framesift.models.qa.data.video_ids import by_content, contents_of, has_file_hashes, in_store, with_store_ids
+from framesift.models.qa.settings import TrainingSettings
+from framesift.models.qa.training.plan import TrainingPlan, plan_run, settle, splits_for
 from framesift.schemas import FramesiftError, Store, UsageError
 from framesift.schemas.io.folder import Folder
-from framesift.schemas.questions import Question, Split
-from framesift.schemas.questions.splits import select_task
+from framesift.schemas.questions.question import Question
+from framesift.schemas.questions.splits import carry_over
+from framesift.schemas.questions.tasks import select_task
 from framesift.schemas.store.reader import as_store
 
 SHARED = {"task": "--task", "split_seed": "--split-seed", "seed": "--seeds"}  # or the figures wouldn't compare
 
-Changes = Mapping[str, Any]  # `store`, fields of `Settings`, and the model's options
+Changes = Mapping[str, Any]  # `store`, fields of `TrainingSettings`, and the model's options
 
 
 @dataclass(frozen=True)
 class Variant:
     name: str
-    data: Data
-    plans: list[Plan]  # one for each seed
+    plans: list[TrainingPlan]  # one for each seed
     parameters: int
 
 
@@ -51,7 +49,7 @@ def plan_variants(
         raise FramesiftError(f"{folder} is a file. Name a folder for the runs.")
     task, asked = select_task(questions, common.get("task"))
     stores = {store.folder.url: store}
-    drafts: dict[str, tuple[str, list[tuple[Settings, str]]]] = {}
+    drafts: dict[str, tuple[str, list[tuple[TrainingSettings, str]]]] = {}
     for name, changes in variants.items():
         with blaming(name):
             own = as_store(changes.get("store", store))
@@ -62,8 +60,7 @@ def plan_variants(
                 raise UsageError(f"It is the same as {twin!r}. Say what differs, as in 'no SLC: slc=false'.")
             drafts[name] = draft
     runs = (_folder_of(folder, name, seed) for name in drafts for seed in seeds)
-    splits_of = partial(choose_splits, store=store, seed=seeded[0][0].split_seed, runs=runs)
-    shared = _shared_data(list(stores.values()), asked, splits_of, skip_missing)
+    shared = _shared_data(list(stores.values()), asked, runs, seeded[0][0].split_seed, skip_missing)
 
     planned = []
     for name, (url, seeded) in drafts.items():
@@ -76,7 +73,7 @@ def plan_variants(
                 raise FramesiftError(
                     "Its runs from framesift 0.2.0 read fewer streams than new ones. Give it a new name."
                 )
-            planned.append(Variant(name, shared[url], plans, parameters))
+            planned.append(Variant(name, plans, parameters))
     return planned
 
 
@@ -94,17 +91,14 @@ def _merged(common: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
         raise UsageError(f"It can't have its own {fixed[0]}. Give {SHARED[fixed[0]]} for the whole comparison.")
     if not isinstance(changes.get("options", {}), Mapping):
         raise UsageError("Give each option by its own name, as in slc=false.")
-    settings = {name: value for name, value in changes.items() if name in Settings.__struct_fields__}
+    settings = {name: value for name, value in changes.items() if name in TrainingSettings.__struct_fields__}
     options = {name: value for name, value in changes.items() if name not in (*settings, "store")}
     return {**common, **settings, "options": {**(common.get("options") or {}), **changes.get("options", {}), **options}}
 
 
 def _shared_data(
-    stores: list[Store],
-    asked: list[Question],
-    splits_of: Callable[[list[Question]], dict[str, Split]],
-    skip_missing: bool,
-) -> dict[str, Data]:
+    stores: list[Store], asked: list[Question], runs: Iterable[Folder], seed: int, skip_missing: bool
+) -> dict[str, TrainingData]:
     """Stores may lack different videos, and name them differently. The splits are made once, by the first's names."""
     first = with_store_ids(asked, stores[0])
     in_each = [first, *(_in_other_store(asked, first, stores[0], store) for store in stores[1:])]
@@ -112,12 +106,11 @@ def _shared_data(
         present = {row.video for row in in_store(in_each[number], store, skip_missing)}
         is_kept = [row.video in present for row in in_each[number]]
         in_each = [list(compress(named, is_kept)) for named in in_each]
-    splits, shared = splits_of(in_each[0]), {}
-    for store, named in zip(stores, in_each, strict=True):
-        pairs = zip(in_each[0], named, strict=True)
-        own = {row.video: splits[first.video] for first, row in pairs if first.video in splits}
-        shared[store.folder.url] = Data(store, named, own, skipped=len(asked) - len(named))
-    return shared
+    splits = splits_for(runs, in_each[0], stores[0], seed)
+    return {
+        store.folder.url: TrainingData(store, named, carry_over(splits, in_each[0], named), len(asked) - len(named))
+        for store, named in zip(stores, in_each, strict=True)
+    }
 
 
 def _in_other_store(asked: list[Question], first: list[Question], store: Store, other: Store) -> list[Question]:
@@ -143,10 +136,8 @@ def _folder_of(comparison: Folder, variant: str, seed: int) -> Folder:
     return Folder(f"{comparison.url}/{name}/seed-{seed}")
 
 
-def _plan(folder: Folder, data: Data, settings: Settings, vectors_source: str) -> Plan:
-    found = find_manifest(folder)
-    check_folder(folder, found, data.store, settings)
-    plan = plan_run(folder, found, data, settings, vectors_source)
+def _plan(folder: Folder, data: TrainingData, settings: TrainingSettings, vectors_source: str) -> TrainingPlan:
+    plan = plan_run(folder, data, settings, vectors_source)
     history = plan.run.history
     if any(plan.run.stops_after(history[:done]) for done in range(len(history))):
         raise FramesiftError(

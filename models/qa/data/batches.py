@@ -11,9 +11,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from framesift.models.qa.data.feature_source import FeatureSource
-from framesift.models.qa.nets.model import Batch
-from framesift.models.qa.nets.text import PADDING, Vocabulary
-from framesift.models.qa.tasks import Task
+from framesift.models.qa.nets.model import Batch, QaModel
+from framesift.models.qa.nets.text import PADDING
 from framesift.schemas.io.threads import ahead, in_parallel
 from framesift.schemas.questions import Question
 
@@ -27,11 +26,11 @@ class Example(NamedTuple):
     target: int
 
 
-def encode(questions: Sequence[Question], vocabulary: Vocabulary, task: Task) -> list[Example]:
-    numbers = cache(vocabulary.encode)
+def encode(questions: Sequence[Question], model: QaModel) -> list[Example]:
+    tokens = cache(model.embedding.tokens)
     return [
-        Example(question.video, numbers(question.question), [numbers(choice) for choice in question.choices], target)
-        for question, target in zip(questions, task.targets(questions), strict=True)
+        Example(question.video, tokens(question.question), [tokens(choice) for choice in question.choices], target)
+        for question, target in zip(questions, model.task.targets(questions), strict=True)
     ]
 
 

@@ -1,12 +1,13 @@
-"""Where features wait during training: on the device, in memory, or in the store."""
+"""Where features wait for a model: on the device, in memory, or in the store. And what to say when memory runs out."""
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
-from framesift.models.hardware import usable_memory
+from framesift.models.hardware import is_out_of_memory, usable_memory
 from framesift.models.qa.nets.model import QaModel
 from framesift.schemas import FramesiftError, Store, UsageError
 
@@ -25,9 +26,9 @@ class FeatureSource:
             raise UsageError(f"Features can't be kept in {place!r}. Choose from {', '.join(PLACES)}.")
         self.store, self.device, self.condense = store, device, model.condense
         self.rows = {video: row for row, video in enumerate(sorted(set(videos)))}
-        stored = {name: (store.recipe.sampler.samples, *store.recipe.streams[name].shape) for name in model.streams}
-        self.shapes = {name: self.condense(torch.zeros(1, *shape)).shape[1:] for name, shape in stored.items()}
-        self.read_at_once = max(1, READ_BYTES // (2 * sum(map(math.prod, stored.values()))))
+        stored = {name: torch.from_numpy(store.read(videos[:1], name)) for name in model.streams}
+        self.shapes = {name: self.condense(values).shape[1:] for name, values in stored.items()}
+        self.read_at_once = max(1, READ_BYTES // sum(2 * math.prod(values.shape[1:]) for values in stored.values()))
         self.video_bytes = 2 * sum(map(math.prod, self.shapes.values()))
         self.place = _place_for(self.video_bytes * len(self.rows), device) if place == "auto" else place
         self.kept = None if self.place == "stream" else self._read_all()
@@ -72,18 +73,17 @@ class FeatureSource:
         return kept
 
 
-class LatestSource:
-    """Runs that follow each other mostly read the same features, so the last ones stay loaded."""
-
-    def __init__(self, device: torch.device, place: str) -> None:
-        self.device, self.place = device, place
-        self.source: FeatureSource | None = None
-
-    def get(self, store: Store, videos: list[str], model: QaModel) -> FeatureSource:
-        if self.source is None or not self.source.holds(store, videos, model):
-            self.source = None  # the old one makes room first
-            self.source = FeatureSource(store, videos, model, self.device, self.place)
-        return self.source
+@contextmanager
+def explaining_lack_of_memory(on_gpu: str, on_host: str) -> Iterator[None]:
+    """Takes the fix for each."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise FramesiftError(f"The GPU ran out of memory. {on_gpu}") from error
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise FramesiftError(f"This machine ran out of memory. {on_host}") from error
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

@@ -1,12 +1,17 @@
-"""Finding each question's video in a store."""
+"""Which video a question is about: by its name in a store, and by its content, whatever a store calls it."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import PureWindowsPath
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from framesift.schemas import FramesiftError, Store, UnknownVideoError
 from framesift.schemas.questions import Question
+from framesift.schemas.questions.splits import Contents, of_split
 from framesift.schemas.store.reader import without_suffix
 
 NAMES_SHOWN = 10
@@ -20,8 +25,8 @@ def with_store_ids(questions: Sequence[Question], store: Store) -> list[Question
     return [replace(question, video=ids[question.video]) for question in questions]
 
 
-def by_content(questions: Sequence[Question], there: Mapping[str, str], here: Mapping[str, str]) -> list[Question]:
-    """Renames videos from the ids of one store to those of another. Both mappings give each id's content."""
+def by_content(questions: Sequence[Question], there: Contents, here: Contents) -> list[Question]:
+    """Renames videos from the ids of one store to those of another."""
     with_content = {content: video for video, content in here.items()}
     # A video that isn't here gets a name that no store resolves, so that it counts as missing.
     ids = {
@@ -49,6 +54,42 @@ def in_store(questions: Sequence[Question], store: Store, skip_missing: bool) ->
     return kept
 
 
+def contents_of(store: Store) -> Contents:
+    """Each video's file hash. An imported video has no file, so its features' checksums stand in."""
+    hashes = {video: content for video, content in store.content_hashes().items() if content}
+    if len(hashes) == len(store):
+        return hashes
+    return {
+        record.id: record.content_hash or f"features {record.checksums}" for record in store.index.records("stored")
+    }
+
+
+def has_file_hashes(store: Store) -> bool:
+    return all(store.content_hashes().values())
+
+
+def fingerprint(rows: Sequence[Question], contents: Contents) -> str:
+    return digest([(q.split, contents[q.video], q.question, q.choices, q.answer) for q in rows])
+
+
+def digest(facts: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]
+
+
+def proven_contents(rows: Sequence[Question], old_fingerprint: str, store: Store) -> Contents | None:
+    """The videos of a run of 0.2.0, which has only ids, and one digest of its rows with their ids and file hashes.
+
+    If this store's videos of those names give that digest, they are the run's.
+    """
+    ids, fitted = {row.video for row in rows}, of_split(rows, "train", "val")
+    found = _namesakes(ids, store) if has_file_hashes(store) else {video: video for video in ids & set(store)}
+    if any(row.video not in found for row in fitted):
+        return None
+    hashes, here = store.content_hashes(), contents_of(store)
+    facts = [(q.split, q.video, hashes[found[q.video]], q.question, q.choices, q.answer) for q in fitted]
+    return {video: here[namesake] for video, namesake in found.items()} if digest(facts) == old_fingerprint else None
+
+
 def _find(name: str, store: Store) -> str:
     spellings = (name, PureWindowsPath(name).as_posix())  # the second also drops a leading "./"
     return next((store.resolve(spelling) for spelling in spellings if spelling in store), name)
@@ -66,3 +107,19 @@ def _reason(name: str, store: Store) -> str:
     stem = without_suffix(PureWindowsPath(name).name).casefold()
     similar = (video for video in store if without_suffix(video).rpartition("/")[2].casefold() == stem)
     return next((f"{name} (did you mean {video}?)" for video in similar), name)
+
+
+def _namesakes(ids: Iterable[str], store: Store) -> dict[str, str]:
+    """For each id, the same one in the store, or else the only one that ends most like it, as under another root."""
+    with_tail = defaultdict(list)
+    for video in store:
+        for tail in _tails(video):
+            with_tail[tail].append(video)
+    with_tail.update({video: [video] for video in store})
+    closest = {video: next(filter(None, map(with_tail.get, _tails(video))), []) for video in ids}
+    return {video: alike[0] for video, alike in closest.items() if len(alike) == 1}
+
+
+def _tails(video: str) -> list[str]:
+    parts = video.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]

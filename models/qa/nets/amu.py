@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from framesift.models.qa.nets.layers import last_word
+from framesift.models.qa.nets.text import TextEncoder
 
 
 class State(NamedTuple):
@@ -41,7 +42,7 @@ class AttentionMemory(nn.Module):
         of_memory = video.new_zeros(len(video), 1, self.memory_lstm.hidden_size)
         return State(of_question, of_question, of_memory, of_memory, of_memory)
 
-    def forward(self, video: Tensor, words: Tensor, embedding: nn.Embedding, state: State) -> tuple[State, Tensor]:
+    def forward(self, video: Tensor, words: Tensor, embedding: TextEncoder, state: State) -> tuple[State, Tensor]:
         """Reads on from `state`. `video` is (question, stream, sample, size) and `words` (question, reading, word).
 
         Returns the state after each reading's last word, and the weights with which each word's v sums the video:

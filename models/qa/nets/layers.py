@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from framesift.models.qa.nets.text import PADDING
+from framesift.models.qa.nets.text import PADDING, TextEncoder
 
 
 class Standardiser(nn.Module):
@@ -109,7 +109,7 @@ class SentenceEncoder(nn.Module):
         super().__init__()
         self.forwards, self.backwards = (nn.LSTM(word_size, size // 2) for _ in range(2))
 
-    def forward(self, words: Tensor, embedding: nn.Embedding) -> Tensor:
+    def forward(self, words: Tensor, embedding: TextEncoder) -> Tensor:
         """(sentence, word) → (sentence, size)."""
         last = last_word(words)[:, None]
         mirrored = words.gather(1, (last - torch.arange(words.shape[1], device=words.device)).clamp(min=0))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec import Struct
 from torch import Tensor, nn
 
-from framesift.models.qa.nets.text import PADDING, UNKNOWN
+from framesift.models.qa.nets.text import PADDING, TextEncoder
 from framesift.models.qa.tasks import Task
 from framesift.schemas import Stream
 
@@ -20,8 +20,6 @@ class Problem:
     task: Task
     samples: int
     streams: Mapping[str, Stream]
-    words: int
-    word_size: int
 
 
 class Batch(NamedTuple):
@@ -57,15 +55,12 @@ class QaModel(nn.Module):
     """`forward` must not read a tensor's values on the host, because on a GPU it is recorded as a CUDA graph."""
 
     Options: ClassVar[type[Struct]]
-    defaults: ClassVar[Mapping[str, Any]]  # fields of `Settings`
+    defaults: ClassVar[Mapping[str, Any]]  # fields of `TrainingSettings`
     streams: list[str]  # the ones that it reads
 
-    def __init__(self, problem: Problem, options: Any) -> None:
+    def __init__(self, problem: Problem, options: Any, embedding: TextEncoder) -> None:
         super().__init__()
-        self.task, self.options = problem.task, options
-        self.embedding = nn.Embedding(problem.words, problem.word_size, padding_idx=PADDING)
-        # Training never meets this row, so it would stay noise.
-        nn.init.zeros_(self.embedding.weight[UNKNOWN])
+        self.task, self.options, self.embedding = problem.task, options, embedding
 
     @staticmethod
     def condense(features: Tensor) -> Tensor:

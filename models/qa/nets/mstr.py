@@ -24,6 +24,7 @@ from framesift.models.qa.nets.layers import (
     compute_dtype,
 )
 from framesift.models.qa.nets.model import Attention, Batch, Output, Problem, QaModel
+from framesift.models.qa.nets.text import TextEncoder
 from framesift.models.qa.tasks import ChoiceTask
 from framesift.schemas.errors import UsageError
 
@@ -108,7 +109,7 @@ class TemporalLanguageInteraction(nn.Module):
         return self.condense(h, q)
 
 
-class Decoder(nn.Module):
+class AnswerDecoder(nn.Module):
     """Equation 13 for open questions, 16 for counts, and 17 for multiple choice."""
 
     def __init__(self, options: MstrOptions, branches: int, outputs: int, has_choices: bool) -> None:
@@ -129,8 +130,8 @@ class Mstr(QaModel):
     Options = MstrOptions
     defaults = MappingProxyType({"epochs": 25, "batch_size": 32, "learning_rate": 1e-4, "halve_every": 5})
 
-    def __init__(self, problem: Problem, options: MstrOptions) -> None:
-        super().__init__(problem, options)
+    def __init__(self, problem: Problem, options: MstrOptions, embedding: TextEncoder) -> None:
+        super().__init__(problem, options, embedding)
         self.streams = [name for name in PAPERS_STREAMS if getattr(options, name) and name in problem.streams]
         self.streams += sorted(problem.streams.keys() - PAPERS_STREAMS)  # each gets a branch like motion's
         if not self.streams:
@@ -138,7 +139,7 @@ class Mstr(QaModel):
         self.layouts = problem.streams
         size, has_choices = options.size, isinstance(problem.task, ChoiceTask)
 
-        self.encode = SentenceEncoder(problem.word_size, size)
+        self.encode = SentenceEncoder(embedding.size, size)
         channels = {_key(name): self.layouts[name].shape[-1] for name in self.streams}
         self.standardise = nn.ModuleDict({name: Standardiser(count) for name, count in channels.items()})
         self.project = nn.ModuleDict({name: nn.Linear(count, size) for name, count in channels.items()})  # W_app, W_mot
@@ -147,9 +148,9 @@ class Mstr(QaModel):
             self.slc = SpatialLanguageConstraint(options, cells=math.prod(self.layouts["appearance"].shape[:-1]))
         self.tli = TemporalLanguageInteraction(options, problem.samples) if options.tli else None
         self.w_q, self.w_a = nn.Linear(size, size), _choice_layer(size) if has_choices else None
-        self.decoder = Decoder(options, len(self.streams), problem.task.outputs, has_choices)
+        self.decoder = AnswerDecoder(options, len(self.streams), problem.task.outputs, has_choices)
         self.branch_decoders = nn.ModuleList(
-            Decoder(options, 1, problem.task.outputs, has_choices) for _ in self.streams if len(self.streams) > 1
+            AnswerDecoder(options, 1, problem.task.outputs, has_choices) for _ in self.streams if len(self.streams) > 1
         )
 
     def adapt(self, features: Mapping[str, Tensor]) -> None:

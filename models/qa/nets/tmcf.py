@@ -16,6 +16,7 @@ from framesift.models.qa.nets.amu import AttentionMemory, State
 from framesift.models.qa.nets.cyclic import triple_fusion, two_way_fusion
 from framesift.models.qa.nets.layers import Standardiser, compute_dtype, last_word
 from framesift.models.qa.nets.model import Attention, Batch, Output, Problem, QaModel
+from framesift.models.qa.nets.text import TextEncoder
 from framesift.models.qa.tasks import ChoiceTask
 from framesift.schemas.errors import UsageError
 
@@ -61,8 +62,8 @@ class Tmcf(QaModel):
         {"epochs": 30, "batch_size": 64, "learning_rate": 1e-3, "patience": 10, "length_buckets": 5}
     )
 
-    def __init__(self, problem: Problem, options: TmcfOptions) -> None:
-        super().__init__(problem, options)
+    def __init__(self, problem: Problem, options: TmcfOptions, embedding: TextEncoder) -> None:
+        super().__init__(problem, options, embedding)
         switches = {"appearance": options.appearance, "motion": options.motion}
         self.streams = [name for name in sorted(problem.streams) if switches.get(name, True)]
         if not self.streams:
@@ -71,12 +72,12 @@ class Tmcf(QaModel):
 
         self.standardise = nn.ModuleList(map(Standardiser, channels))
         self.project = nn.ModuleList(nn.Linear(count, size) for count in channels)
-        self.amu = AttentionMemory(problem.word_size, size, len(self.streams))
+        self.amu = AttentionMemory(embedding.size, size, len(self.streams))
         self.samb = SelfAdaptiveBalance(size) if options.samb else None
         self.w_s = nn.Linear(size, problem.task.outputs)
         # Last, so that with one seed all fusions start from the same weights.
         if options.fusion != "amu":
-            self.w_q, self.w_a = nn.Linear(problem.word_size, size, bias=False), nn.Linear(size, size, bias=False)
+            self.w_q, self.w_a = nn.Linear(embedding.size, size, bias=False), nn.Linear(size, size, bias=False)
 
     @staticmethod
     def condense(features: Tensor) -> Tensor:
@@ -121,8 +122,9 @@ class Tmcf(QaModel):
     def _penalties(self, weights: Tensor, words: Tensor) -> Tensor | float:
         total: Tensor | float = 0.0
         if self.options.weight_penalty:
-            layers = (self.embedding, *self.project, self.amu.p, self.amu.g, self.w_s)
-            total += self.options.weight_penalty * sum(cast(Tensor, x.weight).square().sum() for x in layers) / 2
+            layers = (*self.project, self.amu.p, self.amu.g, self.w_s)
+            matrices = (*self.embedding.parameters(), *(cast(Tensor, layer.weight) for layer in layers))
+            total += self.options.weight_penalty * sum(matrix.square().sum() for matrix in matrices) / 2
         if self.options.gate_penalty:  # on how unequal the streams' shares are at the question's last word
             shares = weights[torch.arange(len(words), device=words.device), 0, last_word(words)].sum(-1)
             total += self.options.gate_penalty * (shares.amax(-1) - shares.amin(-1)).mean()

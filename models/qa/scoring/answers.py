@@ -30,13 +30,8 @@ class Answer:
 
     def summary(self) -> dict[str, Any]:
         """What `framesift ask --json` prints."""
-        return {
-            "answer": self.answer,
-            "top": [{"answer": answer, "probability": probability} for answer, probability in self.top],
-            "unknown_words": self.unknown_words,
-            "frame_index": self.frame_index,
-            "timestamp": self.timestamp,
-        }
+        fields = {name: value for name, value in vars(self).items() if name not in ("question", "attention")}
+        return fields | {"top": [{"answer": answer, "probability": probability} for answer, probability in self.top]}
 
 
 def pose(run: Run, question: str, choices: Sequence[str] = (), top: int = 5) -> Question:
@@ -77,7 +72,7 @@ def answer(
         if name not in video.streams or video.streams[name].shape != shape:
             raise FramesiftError(f"The run needs {name} features of shape {shape}. Make them by the run's recipe.")
     features = {name: model.condense(torch.tensor(video.streams[name])[None]) for name in model.streams}
-    batch = collate(encode([row], run.vocabulary, run.task), lambda videos: features, few_shapes=False)
+    batch = collate(encode([row], model), lambda videos: features, few_shapes=False)
     output = model(to_device(batch, where))
     ranking = run.task.decode(output.scores, [row], top)[0]
     used = dict.fromkeys(word for text in (question, *row.choices) for word in words(text))
@@ -85,7 +80,7 @@ def answer(
         question=question,
         answer=ranking[0][0],
         top=ranking,
-        unknown_words=[word for word in used if word not in run.vocabulary.numbers],
+        unknown_words=[word for word in used if word not in run.manifest.words],
         frame_index=video.frame_index.tolist(),
         timestamp=video.timestamp.tolist(),
         attention={name: Attention(dims, weights[0].cpu()) for name, (dims, weights) in output.attention.items()},

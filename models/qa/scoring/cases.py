@@ -8,7 +8,7 @@ from itertools import chain, zip_longest
 
 from framesift.models.qa.run import Run
 from framesift.models.qa.scoring.answers import Answer, answer
-from framesift.models.qa.scoring.evaluation import Report, score
+from framesift.models.qa.scoring.evaluation import Evaluation, score
 from framesift.models.qa.scoring.selection import select
 from framesift.schemas import Store
 from framesift.schemas.questions import Question, Questions
@@ -26,8 +26,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Review:
-    report: Report
-    videos: int  # in the split; beyond MOST_VIDEOS, the report is of a sample
+    evaluation: Evaluation
+    videos: int  # in the split; beyond MOST_VIDEOS, the evaluation is of a sample
     right: list[Case]
     wrong: list[Case]
 
@@ -36,13 +36,12 @@ def review(
     run: Run, store: Store, questions: Questions, *, split: str = "test", cases: int = 4, device: str = "auto"
 ) -> Review:
     """`split` is train, val, test or all. Questions about videos that the store lacks are skipped, and counted."""
-    run.check_store(store)
     selection = select(run, store, questions, split)
     videos = sorted(video for video in {row.video for row in selection.rows} if video in store)
     left_out = set(videos) - set(seeded_sample(videos, MOST_VIDEOS))
     asked = [row for row in selection.rows if row.video not in left_out]
-    report = score(run, store, replace(selection, rows=asked), skip_missing=True, device=device)
-    marked = list(zip((row for row in asked if row.video in store), report.predictions, strict=True))
+    evaluation = score(run, store, replace(selection, rows=asked), skip_missing=True, device=device)
+    marked = list(zip((row for row in asked if row.video in store), evaluation.predictions, strict=True))
 
     def case(row: Question) -> Case:
         given = answer(run, store[row.video], row.question, row.choices, device=device)
@@ -51,7 +50,7 @@ def review(
     def some(correct: bool) -> list[Case]:
         return list(map(case, _varied([row for row, prediction in marked if prediction.correct == correct], cases)))
 
-    return Review(report, len(videos), right=some(True), wrong=some(False))
+    return Review(evaluation, len(videos), right=some(True), wrong=some(False))
 
 
 def _varied(rows: Sequence[Question], count: int) -> list[Question]:

@@ -1,7 +1,5 @@
 """Scoring a run on held-out questions, beside a guess that never sees the video."""
 
-import csv
-import io
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,22 +9,20 @@ from typing import Any
 import msgspec
 
 from framesift.models.hardware import resolve_devices
-from framesift.models.qa.data.batches import encode
-from framesift.models.qa.data.feature_source import FeatureSource
+from framesift.models.qa.data.feature_source import FeatureSource, explaining_lack_of_memory
 from framesift.models.qa.data.video_ids import in_store
 from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.scoring.predictions import predict
 from framesift.models.qa.scoring.selection import Selection, select
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
-from framesift.models.qa.training.allocator import explaining_lack_of_memory
 from framesift.schemas import FramesiftError, Store, UsageError
 from framesift.schemas.io.folder import read_if_present, write_file
 from framesift.schemas.io.locations import Location, redact
+from framesift.schemas.io.tables import write_csv
 from framesift.schemas.questions.table import Questions
 from framesift.schemas.store.reader import as_store
 
 PREDICTION_FORMATS = (".csv", ".jsonl")
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Prediction(msgspec.Struct, frozen=True):
@@ -40,7 +36,7 @@ class Prediction(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Report:
+class Evaluation:
     """What `evaluate` returns."""
 
     split: str
@@ -69,10 +65,8 @@ class Report:
         check_predictions_file(file)
         if os.fspath(file).lower().endswith(".jsonl"):
             return write_file(file, msgspec.json.Encoder().encode_lines(self.predictions))
-        text = io.StringIO()
         rows = [Prediction.__struct_fields__, *map(msgspec.structs.astuple, self.predictions)]
-        csv.writer(text).writerows(map(_inert, row) for row in rows)
-        return write_file(file, text.getvalue().encode("utf-8-sig"))
+        return write_file(file, write_csv(rows).encode("utf-8-sig"))
 
 
 def evaluate(
@@ -83,21 +77,19 @@ def evaluate(
     split: str = "test",
     skip_missing: bool = False,
     device: str = "auto",
-) -> Report:
+) -> Evaluation:
     """Scores the run's best checkpoint, by default on its own questions. `split` is train, val, test or all."""
     run, store = open_run(run), as_store(store)
-    run.check_store(store)
     return score(run, store, select(run, store, questions, split), skip_missing, device)
 
 
 @explaining_lack_of_memory(on_gpu="Try --device cpu.", on_host="Close other programs, or use a larger machine.")
-def score(run: Run, store: Store, asked: Selection, skip_missing: bool, device: str) -> Report:
+def score(run: Run, store: Store, asked: Selection, skip_missing: bool, device: str) -> Evaluation:
     rows, where = in_store(asked.rows, store, skip_missing), resolve_devices(device)[0]
     model, task = run.best_model(where), run.task
-    examples = encode(rows, run.vocabulary, task)
     # Each video is needed once, so keeping them all would only cost memory.
     features = FeatureSource(store, [row.video for row in rows], model, where, "stream")
-    best = [ranking[0] for ranking in predict(model, rows, examples, features, run.settings.batch_size)[0]]
+    best = [ranking[0] for ranking in predict(model, rows, features, run.settings.batch_size)[0]]
     answers, guesses = [answer for answer, _ in best], [task.guess(row) for row in rows]
 
     of_type = defaultdict(list)
@@ -108,7 +100,7 @@ def score(run: Run, store: Store, asked: Selection, skip_missing: bool, device: 
     def by_type(given: Sequence[str]) -> dict[str, float]:
         return {t: task.figure([given[i] for i in of_type[t]], [rows[i] for i in of_type[t]]) for t in types}
 
-    return Report(
+    return Evaluation(
         split=asked.split,
         metric=task.metric,
         figure=task.figure(answers, rows),
@@ -118,7 +110,7 @@ def score(run: Run, store: Store, asked: Selection, skip_missing: bool, device: 
         prior_by_type=by_type(guesses),
         questions_by_type={name: len(of_type[name]) for name in types},
         skipped=len(asked.rows) - len(rows),
-        unknown_answers=sum(example.target == UNKNOWN_ANSWER for example in examples),
+        unknown_answers=task.targets(rows).count(UNKNOWN_ANSWER),
         on_training_videos=asked.count_seen_in("train"),
         on_validation_videos=asked.count_seen_in("val"),
         other_figures=task.other_figures(answers, rows),
@@ -136,8 +128,3 @@ def check_predictions_file(file: Location) -> None:
     first_line = (read_if_present(file) or b"").partition(b"\n")[0]
     if first_line and not all(column.encode() in first_line for column in Prediction.__struct_fields__):
         raise FramesiftError(f"{redact(os.fspath(file))} exists, and holds no predictions. Choose another name.")
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from framesift.models.qa.data.batches import Example, load
+from framesift.models.qa.data.batches import encode, load
 from framesift.models.qa.data.feature_source import FeatureSource
 from framesift.models.qa.nets.model import QaModel
 from framesift.models.qa.tasks import Ranking
@@ -16,10 +16,11 @@ BATCHES_AT_ONCE = {"cuda": 16, "cpu": 1}
 
 @torch.no_grad()
 def predict(
-    model: QaModel, questions: Sequence[Question], examples: Sequence[Example], features: FeatureSource, batch_size: int
+    model: QaModel, questions: Sequence[Question], features: FeatureSource, batch_size: int
 ) -> tuple[list[Ranking], float]:
     """Each question's best answer, and the mean loss. Always in float32, whatever the training used."""
     model.eval()
+    examples = encode(questions, model)
     # Questions about one video share its projection, so they go together.
     order = sorted(range(len(examples)), key=lambda i: examples[i].video)
     size = batch_size * (BATCHES_AT_ONCE[features.device.type] if features.is_on_device else 1)

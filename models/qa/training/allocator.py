@@ -1,14 +1,9 @@
-"""Memory: keeping what was freed for the next training step, and saying when there is too little."""
+"""Keeping the memory that a training step frees for the next."""
 
 import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import torch
-
-from framesift.models.hardware import is_out_of_memory
-from framesift.schemas import FramesiftError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 KEEP = {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: 2**30}
@@ -30,16 +25,3 @@ def reusing_memory() -> Iterator[None]:
         for option, value in USUAL.items():
             libc.mallopt(option, value)
         libc.malloc_trim(0)
-
-
-@contextmanager
-def explaining_lack_of_memory(on_gpu: str, on_host: str) -> Iterator[None]:
-    """Takes the fix for each."""
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise FramesiftError(f"The GPU ran out of memory. {on_gpu}") from error
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise FramesiftError(f"This machine ran out of memory. {on_host}") from error

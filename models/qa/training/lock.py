@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from framesift.schemas import FramesiftError
-from framesift.schemas.io.folder import TEMPORARY_PREFIX, Folder
+from framesift.schemas.io.folder import Folder
 
 LOCK = ".lock"
 TURNS, ENDED = ".turns", b"ended"
@@ -36,8 +36,7 @@ def _locked(folder: Folder) -> Iterator[Confirm]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise _in_use(folder) from None
-        for half_written in path.glob(TEMPORARY_PREFIX + "*"):
-            half_written.unlink()
+        folder.sweep()
         yield lambda: None
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Unpack
 
 import msgspec
@@ -16,16 +15,17 @@ from torch.utils._pytree import tree_map_only
 
 from framesift.models.hardware import resolve_devices
 from framesift.models.qa.data.batches import encode, load, shuffled
-from framesift.models.qa.data.feature_source import FeatureSource
-from framesift.models.qa.nets.model import QaModel
-from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run
+from framesift.models.qa.data.feature_source import FeatureSource, explaining_lack_of_memory
+from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run, find_manifest
 from framesift.models.qa.scoring.predictions import predict
-from framesift.models.qa.settings import SettingChanges
+from framesift.models.qa.settings import SetupOptions, TrainingOptions, split_options
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
-from framesift.models.qa.training.allocator import explaining_lack_of_memory, reusing_memory
+from framesift.models.qa.training.allocator import reusing_memory
 from framesift.models.qa.training.backpropagation import Backpropagation
 from framesift.models.qa.training.curves import draw_curves
-from framesift.models.qa.training.plan import Plan, plan_training
+from framesift.models.qa.training.lock import sole_writer
+from framesift.models.qa.training.plan import TrainingPlan, plan_training
+from framesift.models.qa.training.writer import RunWriter
 from framesift.schemas import FramesiftError, Store
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.io.locations import Location
@@ -36,7 +36,7 @@ SHOWN_BYTES = 2**27  # of features, for a model to adapt to: 240 videos of the m
 
 
 @dataclass(frozen=True)
-class Progress:
+class TrainingProgress:
     """Reported after each step, and once more with `finished` when the epoch has been validated."""
 
     run: Run
@@ -46,54 +46,58 @@ class Progress:
     finished: Epoch | None = None
 
 
+OnProgress = Callable[[TrainingProgress], None]
+
+
 def train(
     store: Store | Location,
     questions: Questions,
     run_dir: Location,
     *,
-    skip_missing: bool = False,
-    device: str = "auto",
-    precision: str = "auto",
-    features: str = "auto",
-    on_progress: Callable[[Progress], None] = lambda progress: None,
-    **settings: Unpack[SettingChanges],
+    on_progress: OnProgress = lambda progress: None,
+    **options: Unpack[TrainingOptions],
 ) -> Run:
     """Fits a model, or goes on with the one in `run_dir`. Each flag of `framesift train` is a keyword."""
-    store, where = as_store(store), resolve_devices(device)[0]
-    plan = plan_training(store, as_rows(questions), Folder(run_dir), settings, skip_missing)
-    return carry_out(plan, where, precision, partial(FeatureSource, store, device=where, place=features), on_progress)
+    setup, settings = split_options(options)
+    store, bench = as_store(store), Workbench(setup)
+    plan = plan_training(store, as_rows(questions), Folder(run_dir), settings, setup["skip_missing"])
+    return bench.carry_out(plan, on_progress)
 
 
-@explaining_lack_of_memory(
-    on_gpu="Try --features memory, or a smaller --batch-size in a new run.",
-    on_host="Try --features stream, or a smaller --batch-size or model in a new run.",
-)
-def carry_out(
-    plan: Plan,
-    device: torch.device,
-    precision: str,
-    features_of: Callable[[list[str], QaModel], FeatureSource],
-    on_progress: Callable[[Progress], None],
-) -> Run:
-    with _borrow(device):
-        trainer = Trainer(plan, device, precision)
-        with plan.run.as_sole_writer():
-            plan.check_still_holds()
-            trainer.resume()
-            rows = [] if plan.run.stops_after(trainer.history) else [*plan.training, *plan.validation]
-            trainer.fit(features_of([row.video for row in rows], trainer.model), on_progress)
-    return plan.run
+class Workbench:
+    """Trains runs one after another on a device. They mostly read the same features, so the last ones stay loaded."""
+
+    def __init__(self, setup: SetupOptions) -> None:
+        self.setup, self.device = setup, resolve_devices(setup["device"])[0]
+        self.features: FeatureSource | None = None
+
+    @explaining_lack_of_memory(
+        on_gpu="Try --features memory, or a smaller --batch-size in a new run.",
+        on_host="Try --features stream, or a smaller --batch-size or model in a new run.",
+    )
+    def carry_out(self, plan: TrainingPlan, on_progress: OnProgress) -> Run:
+        run, store = plan.run, plan.data.store
+        with _borrow(self.device):
+            trainer = Trainer(plan, self.device, self.setup["precision"])
+            with sole_writer(run.folder) as confirm_turn:
+                if find_manifest(run.folder) != plan.found:  # planning can take minutes, and comes before the lock
+                    raise FramesiftError(f"Another process has just trained {run.folder}. Run the command again.")
+                trainer.resume()
+                videos = [] if run.stops_after(trainer.history) else [row.video for row in plan.data.fitted]
+                if self.features is None or not self.features.holds(store, videos, trainer.model):
+                    self.features = None  # the old ones make room first
+                    self.features = FeatureSource(store, videos, trainer.model, self.device, self.setup["features"])
+                trainer.fit(self.features, RunWriter(run, confirm_turn), on_progress)
+        return run
 
 
 class Trainer:
-    def __init__(self, plan: Plan, device: torch.device, precision: str) -> None:
-        self.plan, self.run, self.settings, self.device = plan, plan.run, plan.run.settings, device
-        training = encode(plan.training, self.run.vocabulary, self.run.task)
-        self.training = [example for example in training if example.target != UNKNOWN_ANSWER]
-        self.validation = encode(plan.validation, self.run.vocabulary, self.run.task)
+    def __init__(self, plan: TrainingPlan, device: torch.device, precision: str) -> None:
+        self.data, self.run, self.settings, self.device = plan.data, plan.run, plan.run.settings, device
         self.history: list[Epoch] = []
         self._seed(epoch=0)
-        self.model = plan.new_model().to(device)
+        self.model = self.run.new_model(plan.word_vectors).to(device)
+        self.training = [each for each in encode(self.data.training, self.model) if each.target != UNKNOWN_ANSWER]
         self.optimizer = torch.optim.Adam(self.model.parameters(), fused=True)
         self.backpropagate = Backpropagation(self.model, device, precision)
 
@@ -106,29 +110,26 @@ class Trainer:
         elif BEST in self.run.folder.names() and self.run.history:
             raise FramesiftError(f"{self.run.folder} can't go on without its {LAST}. Train into a new folder.")
 
-    def fit(self, features: FeatureSource, on_progress: Callable[[Progress], None]) -> None:
-        self.run.write_manifest()
-        self.run.write_questions([*self.plan.training, *self.plan.validation, *self.plan.test])
+    def fit(self, features: FeatureSource, writer: RunWriter, on_progress: OnProgress) -> None:
+        writer.begin(self.data.fitted + self.data.test)
         if not self.history:
             videos = self._seed(epoch=0).permutation(sorted({example.video for example in self.training}))
             self.model.adapt(features.take(videos[: max(1, SHOWN_BYTES // features.video_bytes)].tolist()))
-        with reusing_memory(), ThreadPoolExecutor(1) as writer:  # an epoch is saved while the next one runs
-            saving = writer.submit(self.run.write_history, list(self.history))
+        with reusing_memory(), ThreadPoolExecutor(1) as thread:  # an epoch is saved while the next one runs
+            saving = thread.submit(writer.write_history, list(self.history))
             try:
                 while not self.run.stops_after(self.history):
                     epoch, steps = self._epoch(len(self.history) + 1, features, on_progress)
                     self.history.append(epoch)
                     saving.result()
-                    saving = writer.submit(self._save, self._snapshot(), list(self.history))
-                    on_progress(Progress(self.run, epoch.epoch, steps, steps, epoch))
+                    saving = thread.submit(writer.save_epoch, self._snapshot(), list(self.history))
+                    on_progress(TrainingProgress(self.run, epoch.epoch, steps, steps, epoch))
             finally:
                 saving.result()
                 if self.run.history:
-                    self.run.write(CURVES, draw_curves(self.run))
+                    writer.write(CURVES, draw_curves(self.run))
 
-    def _epoch(
-        self, number: int, features: FeatureSource, on_progress: Callable[[Progress], None]
-    ) -> tuple[Epoch, int]:
+    def _epoch(self, number: int, features: FeatureSource, on_progress: OnProgress) -> tuple[Epoch, int]:
         started, settings = time.perf_counter(), self.settings
         rate = settings.learning_rate * 0.5 ** ((number - 1) // settings.halve_every if settings.halve_every else 0)
         self.optimizer.param_groups[0]["lr"] = rate
@@ -138,15 +139,15 @@ class Trainer:
         for step, batch in enumerate(load(groups, features, few_shapes=self.backpropagate.uses_graphs), 1):
             total.add_(self.backpropagate(batch), alpha=len(batch.target))
             self.optimizer.step()
-            on_progress(Progress(self.run, number, step, len(groups)))
+            on_progress(TrainingProgress(self.run, number, step, len(groups)))
 
         train_loss = total.item() / len(self.training)
-        rankings, val_loss = predict(self.model, self.plan.validation, self.validation, features, settings.batch_size)
+        rankings, val_loss = predict(self.model, self.data.validation, features, settings.batch_size)
         if not math.isfinite(train_loss + val_loss):
             raise FramesiftError(
                 f"The loss stopped being finite in epoch {number}. Start with a lower --learning-rate."
             )
-        figure = self.run.task.figure([ranking[0][0] for ranking in rankings], self.plan.validation)
+        figure = self.run.task.figure([ranking[0][0] for ranking in rankings], self.data.validation)
         return Epoch(number, rate, train_loss, val_loss, figure, round(time.perf_counter() - started, 3)), len(groups)
 
     def _seed(self, epoch: int) -> np.random.Generator:
@@ -161,13 +162,6 @@ class Trainer:
     def _snapshot(self) -> dict[str, Any]:
         state = {"model": dict(self.model.state_dict()), "adam": self.optimizer.state_dict()["state"]}
         return tree_map_only(torch.Tensor, lambda tensor: tensor.to("cpu", copy=True), state)
-
-    def _save(self, snapshot: dict[str, Any], history: list[Epoch]) -> None:
-        """The last checkpoint is the commit. A kill before it only means that this epoch is done again."""
-        if self.run.best_of(history) is history[-1]:
-            self.run.write_checkpoint(BEST, {"model": snapshot["model"], "epoch": history[-1].epoch})
-        self.run.write_checkpoint(LAST, snapshot | {"history": msgspec.to_builtins(history)})
-        self.run.write_history(history)
 
 
 @contextmanager

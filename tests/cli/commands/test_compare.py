@@ -32,7 +32,13 @@ def test_the_table_and_the_json_agree(tmp_path):
 
 @pytest.mark.parametrize(
     ("variants", "message"),
-    [(["a: slc"], "NAME=VALUE"), (["a", "a: slc=false"], "two variants"), (["a: store='x"], "open quote")],
+    [
+        (["a: slc"], "NAME=VALUE"),
+        (["a:", "a: slc=false"], "two variants"),
+        (["a: store='x"], "open quote"),
+        (["tmfc"], "no model 'tmfc'"),
+        (["hcrn"], "write 'hcrn:'"),
+    ],
 )
 def test_a_variant_that_cannot_be_read(variants, message):
     result = framesift("compare", "store", "questions", "runs", *variants)

@@ -5,7 +5,8 @@ from hypothesis import given, settings, strategies as st
 
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.questions import Question
-from framesift.schemas.questions.splits import assign_splits, hold_out, select_task
+from framesift.schemas.questions.splits import RunSplits, assign_splits, choose_splits, hold_out, videos_by_split
+from framesift.schemas.questions.tasks import select_task
 
 TGIF = [
     Question("g", "What?", "a", ("a", "b"), "choice", type="action"),
@@ -46,6 +47,15 @@ def test_too_little_to_train_on():
         hold_out(rows(2), 0, {})
     with pytest.raises(FramesiftError, match="no training questions"):
         hold_out(rows(9, "val"), 0, {})
+
+
+def test_an_earlier_runs_splits_follow_its_videos_to_new_ids():
+    old, new = rows(10), rows(10, "train")
+    made = hold_out(old, 1, {})
+    there, here = ({row.video: f"hash {n}" for n, row in enumerate(each)} for each in (old, new))
+    earlier = RunSplits(made, videos_by_split(assign_splits(old, made, "train"), there))
+    expected = {f"train{n}": made[f"None{n}"] for n in range(10)}
+    assert choose_splits(new, 0, here, [earlier]) == expected != choose_splits(new, 0, here, [])
 
 
 def test_a_row_with_no_split_follows_its_video():

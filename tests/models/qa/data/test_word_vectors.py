@@ -90,7 +90,7 @@ def test_glove_is_downloaded_once_by_default_and_starts_the_embedding(served, sm
     (served / "glove.zip").write_bytes(GLOVE_ZIP)
     for name in ("first", "cached"):
         run = train(small_store, make_questions(), tmp_path / name, epochs=1, options=SMALL["options"])
-        row = weights(run)["embedding.weight"][run.vocabulary.numbers["what"]]
+        row = weights(run)["embedding.weight"][run.new_model().embedding.numbers["what"]]
         assert row.tolist() == pytest.approx(VECTORS["what"], abs=0.01)
         (served / "glove.zip").unlink(missing_ok=True)
 

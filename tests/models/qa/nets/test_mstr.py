@@ -7,6 +7,7 @@ from torch.utils._pytree import tree_map_only
 from framesift.models.qa.data.batches import Example, collate
 from framesift.models.qa.nets.model import Problem
 from framesift.models.qa.nets.mstr import Mstr, MstrOptions
+from framesift.models.qa.nets.text import RESERVED, WordEmbedding
 from framesift.models.qa.settings import resolve_settings
 from framesift.models.qa.tasks import ChoiceTask, CountTask, OpenTask
 from framesift.schemas import UsageError
@@ -18,10 +19,14 @@ GRID = {"appearance": (2, 3, 7), "motion": (5,)}
 WORDS = 12
 
 
+def embedding(size=6):
+    return WordEmbedding([str(number) for number in range(len(RESERVED), WORDS)], size)
+
+
 def build(task="open", shapes=GRID, samples=3, **options):
     torch.manual_seed(0)
-    problem = Problem(TASKS[task], samples, recipe_for(shapes, samples).streams, WORDS, 6)
-    model = Mstr(problem, MstrOptions(**{"size": 8, "heads": 2, "dropout": 0.0} | options)).double()
+    problem = Problem(TASKS[task], samples, recipe_for(shapes, samples).streams)
+    model = Mstr(problem, MstrOptions(**{"size": 8, "heads": 2, "dropout": 0.0} | options), embedding()).double()
     with torch.no_grad():
         for parameter in model.parameters():  # large enough that no softmax is flat and no term is negligible
             parameter.normal_(std=0.4)
@@ -111,7 +116,7 @@ def test_each_sample_adds_the_parameters_of_table_3():
     def parameters(samples):
         streams = recipe_for({"appearance": (4, 4, 2048), "motion": (2048,)}).streams
         with torch.device("meta"):
-            model = Mstr(Problem(TASKS["open"], samples, streams, WORDS, 300), MstrOptions())
+            model = Mstr(Problem(TASKS["open"], samples, streams), MstrOptions(), embedding(300))
         return sum(parameter.numel() for parameter in model.parameters())
 
     assert (parameters(16) - parameters(8)) / 8 == pytest.approx(0.52e6, rel=0.01)

@@ -14,15 +14,22 @@ from framesift.models.qa.settings import resolve_settings
 from framesift.schemas import UsageError, open_store
 from tests.models.qa.made_up import DEVICES, SMALL_TMCF, assert_same_weights, make_questions
 from tests.models.qa.nets import paper_tmcf
-from tests.models.qa.nets.test_mstr import GRID, TASKS, WORDS, assert_each_is_predicted_as_if_alone, batch_of, examples
+from tests.models.qa.nets.test_mstr import (
+    GRID,
+    TASKS,
+    assert_each_is_predicted_as_if_alone,
+    batch_of,
+    embedding,
+    examples,
+)
 from tests.stores import recipe_for
 
 
 def build(task="open", shapes=GRID, samples=3, **options):
     """The model, and some videos as stored and as the model condenses them."""
     torch.manual_seed(0)
-    problem = Problem(TASKS[task], samples, recipe_for(shapes, samples).streams, WORDS, 6)
-    model = Tmcf(problem, TmcfOptions(**{"size": 8} | options)).double()
+    problem = Problem(TASKS[task], samples, recipe_for(shapes, samples).streams)
+    model = Tmcf(problem, TmcfOptions(**{"size": 8} | options), embedding()).double()
     with torch.no_grad():
         for parameter in model.parameters():  # large enough that no softmax is flat and no term is negligible
             parameter.normal_(std=0.6)
@@ -97,13 +104,12 @@ def test_padding_and_batch_mates_change_no_prediction(rows, few_shapes, task):
 
 
 def test_samb_starts_as_the_identity_and_a_fixed_balance_does_something():
-    problem, (_, _, videos) = Problem(TASKS["open"], 3, recipe_for(GRID).streams, WORDS, 6), build()
+    problem, (_, _, videos) = Problem(TASKS["open"], 3, recipe_for(GRID).streams), build()
     scores = []
     for options in ({}, {"samb": False}, {"samb": False, "balance": 2}):
         torch.manual_seed(0)
-        scores.append(
-            Tmcf(problem, TmcfOptions(**options)).double()(batch_of([Example("x", [2], [], 0)], videos)).scores
-        )
+        model = Tmcf(problem, TmcfOptions(**options), embedding()).double()
+        scores.append(model(batch_of([Example("x", [2], [], 0)], videos)).scores)
     torch.testing.assert_close(scores[0], scores[1])
     assert (scores[1] - scores[2]).abs().max() > 0.01
 

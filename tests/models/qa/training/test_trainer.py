@@ -18,7 +18,8 @@ from framesift.models import evaluate, open_run, train
 from framesift.models.qa import settings as run_settings
 from framesift.models.qa.data import feature_source
 from framesift.models.qa.data.batches import Example, encode, load, shuffled
-from framesift.models.qa.nets.model import Output, QaModel
+from framesift.models.qa.nets.model import Output, Problem, QaModel
+from framesift.models.qa.nets.text import TextEncoder
 from framesift.models.qa.training.backpropagation import Backpropagation
 from framesift.models.qa.training.curves import draw_curves
 from framesift.models.qa.training.lock import sole_writer
@@ -181,7 +182,7 @@ def test_graphs_give_the_gradients_of_plain_backpropagation(small_run, small_sto
     run.settings = replace(run.settings, options=run.settings.options | {"dropout": 0.0})
     graphed, plain = run.new_model().to(device), run.new_model().to(device)
     plain.load_state_dict(graphed.state_dict())
-    examples = encode([replace(q, video=store.resolve(q.video)) for q in QUESTIONS], run.vocabulary, run.task)
+    examples = encode([replace(q, video=store.resolve(q.video)) for q in QUESTIONS], plain)
     groups = [examples[0:16:2], examples[1:17:2], examples[20:36:2], examples[:3], examples[21:37:2]]
     backpropagate = Backpropagation(graphed, device, "fp32")
     for batch in load(groups, feature_source.FeatureSource(store, list(store), graphed, device), few_shapes=True):
@@ -205,8 +206,8 @@ class MeanModel(QaModel):
 
     defaults = {"epochs": 50, "batch_size": 8, "learning_rate": 0.1, "patience": 2, "length_buckets": 2}  # noqa: RUF012
 
-    def __init__(self, problem, options):
-        super().__init__(problem, options)
+    def __init__(self, problem, options, embedding):
+        super().__init__(problem, options, embedding)
         self.streams = ["appearance"]
         self.out = torch.nn.Linear(problem.streams["appearance"].shape[-1], problem.task.outputs, options.bias)
 
@@ -221,6 +222,27 @@ def test_another_model_needs_only_its_name_in_the_list(small_store, tmp_path, mo
     run = train(small_store, questions, tmp_path, model="mean", options={"bias": False}, word_vectors="none", epochs=5)
     assert (run.settings.patience, run.settings.options) == (2, {"bias": False})
     assert evaluate(tmp_path, small_store, questions).figure == 1
+
+
+class Letters(TextEncoder):
+    size = 26
+
+    def tokens(self, text):
+        return [ord(letter) - ord("a") + 1 for letter in text.lower() if letter.isalpha()]
+
+    def forward(self, tokens):
+        return torch.nn.functional.one_hot(tokens, self.size + 1)[..., 1:].float()
+
+
+@pytest.mark.parametrize("model", run_settings.MODELS)
+def test_a_model_reads_with_the_text_encoder_that_it_is_given(small_store, small_run, model):
+    store, kind = open_store(small_store), run_settings.model_class(model)
+    network = kind(Problem(small_run.task, 4, store.recipe.streams), kind.Options(size=8), Letters())
+    examples = encode([Question("clips/v0.mp4", text, "red") for text in ("A cab?", "Ac ab!", "A bac?")], network)
+    features = feature_source.FeatureSource(store, list(store), network, torch.device("cpu"))
+    first, same_letters, other_letters = network.eval()(next(load([examples], features))).scores
+    torch.testing.assert_close(first, same_letters)
+    assert not torch.equal(first, other_letters)
 
 
 @settings(max_examples=50, deadline=None, derandomize=True)
@@ -268,6 +290,7 @@ def test_missing_videos_stop_the_run_unless_skipped(small_store, tmp_path):
     ("wrong", "message"),
     [
         ({"epochs": 0}, "epochs: expected int >= 1"),
+        ({"epoks": 3}, "there is no epoks"),
         ({"model": "gpt"}, "Choose from mstr"),
         ({"options": {"slx": False}}, "there is no slx. Its options are size"),
         ({"options": {"size": 100}}, "multiple of heads"),

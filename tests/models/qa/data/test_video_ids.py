@@ -75,7 +75,7 @@ def test_a_runs_own_questions_follow_their_videos(small_run, small_store, tmp_pa
     store, own = copy_of(small_store, tmp_path / "store", shifted), f"{small_run.folder.url}/run_questions.jsonl"
     expected = [(shifted(p.video), p.prediction) for p in evaluate(small_run, small_store).predictions]
     reviewed = review(small_run, open_store(store), small_run.read_questions())
-    for report in (evaluate(small_run, store), evaluate(small_run, store, own), reviewed.report):
+    for report in (evaluate(small_run, store), evaluate(small_run, store, own), reviewed.evaluation):
         assert [(p.video, p.prediction) for p in report.predictions] == expected
 
 
