@@ -1,4 +1,4 @@
-"""The whole story on generated videos, with ResNet-18 on small pictures to save time."""
+"""The whole story on generated videos, with ResNet-18 in the place of ResNet-50 to save time."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from tests.splits import with_splits, with_videos_shuffled
 
 RECIPE = """
 sampler.samples = 3
-streams.appearance = { network = "resnet18", size = 128 }
+streams.appearance = { network = "resnet18" }  # at half the size, the squares are too small to count
 streams.motion = { network = "resnet18-differences", size = 64 }
 """
 
