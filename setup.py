@@ -21,7 +21,7 @@ setup(
     python_requires=">=3.11",
     packages=PACKAGES,
     package_dir=FOLDERS,
-    package_data={package: ["py.typed", "__init__.pyi"] for package in FOLDERS}
+    package_data={package: ["py.typed", "__init__.pyi"] for package in (*FOLDERS, "framesift.schemas.io")}
     | {"framesift.pipeline.report": ["templates/*"]},
     entry_points={"console_scripts": ["framesift = framesift.cli.main:main"]},
     install_requires=[

@@ -16,7 +16,7 @@ from framesift.cli.commands import compare, exchange, extract, qa, report, sampl
 from framesift.cli.console import messages
 from framesift.cli.demo.command import demo
 from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
-from framesift.schemas.io.text import printable
+from framesift.schemas.io import printable
 
 INTERRUPTED = 130
 
@@ -82,7 +82,7 @@ def main() -> None:
             messages.print("Stopped. What was finished is kept; run the same command to go on.")
         raise
     except Exception as error:
-        from framesift.schemas.io.retries import explain, is_storage_error
+        from framesift.schemas.io import explain, is_storage_error
 
         if not isinstance(error, FramesiftError | MemoryError) and not is_storage_error(error):
             raise

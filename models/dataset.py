@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from framesift.schemas import Store, UsageError
-from framesift.schemas.io.locations import Location
+from framesift.schemas.io import Location
 from framesift.schemas.store.reader import as_store
 
 

@@ -7,11 +7,8 @@ import torch
 from fsspec.callbacks import TqdmCallback
 
 from framesift.models.hardware import first_line
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.files import fetch, sha256_of
-from framesift.schemas.io.locations import redact
-from framesift.schemas.io.retries import explain, retried
-from framesift.schemas.io.scratch import scratch_folder
+from framesift.schemas import FramesiftError
+from framesift.schemas.io import explain, fetch, redact, retried, scratch_folder, sha256_of
 
 
 def cache_folder() -> Path:

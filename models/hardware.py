@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas import FramesiftError, UsageError
 
 log = logging.getLogger("framesift")
 

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from framesift.schemas.errors import UsageError
+from framesift.schemas.flags import Flag
 from framesift.schemas.io.locations import Location
 
 MAX_SAMPLES = 256
@@ -87,18 +88,18 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SamplerChanges(TypedDict, total=False):
-    samples: Annotated[int | None, "Sample points for each video, up to 256.  [default: 8]"]
-    sampler: Annotated[SamplerKind | None, "How to place them.  [default: saliency]"]
+    samples: Annotated[int | None, Flag("Sample points for each video, up to 256.", shown="8")]
+    sampler: Annotated[SamplerKind | None, Flag("How to place them.", shown="saliency")]
 
 
 class RecipeChanges(SamplerChanges, total=False):
-    """The recipe flags, each with its help. None leaves a setting as it is."""
+    """The recipe flags. None leaves a setting as it is."""
 
-    grid: Annotated[int | None, "Appearance cells a side: 1, 2, 4 or 7.  [default: 4]"]
-    appearance: Annotated[str | None, "See `framesift backbones`; timm:NAME; or none."]
-    motion: Annotated[str | None, "The same, or torchvision:NAME."]
-    appearance_weights: Annotated[Location | None, "A path, a URL, or `random` for seeded weights."]
-    motion_weights: Annotated[Location | None, "The same."]
+    grid: Annotated[int | None, Flag("Appearance cells a side: 1, 2, 4 or 7.", shown="4")]
+    appearance: Annotated[str | None, Flag("See `framesift backbones`; timm:NAME; or none.")]
+    motion: Annotated[str | None, Flag("The same, or torchvision:NAME.")]
+    appearance_weights: Annotated[Location | None, Flag("A path, a URL, or `random` for seeded weights.")]
+    motion_weights: Annotated[Location | None, Flag("The same.")]
 
 
 def _differences(ours: Any, theirs: Any, path: tuple[str, ...]) -> Iterator[str]:

@@ -3,23 +3,23 @@
 import json
 import re
 import shlex
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from framesift.cli.commands import flags
-from framesift.cli.commands.training_flags import parse_pairs, with_training_flags
+from framesift.cli.commands.keywords import parse_pairs, with_flags
 from framesift.cli.console import messages
-from framesift.schemas.io.text import printable
+from framesift.models.qa.settings import MODELS, TrainingOptions
+from framesift.schemas.io import printable
 
 VARIANT_HELP = (
     "Each is a name and what it changes, in quotes: 'no SLC: slc=false', 'small grid: store=grid2.zarr', "
-    "'AMU: model=tmcf fusion=amu samb=false epochs=10'. One word alone names a model; 'full:' changes nothing."
+    "'AMU: model=tmcf fusion=amu samb=false epochs=10'. A name alone changes nothing, unless it is a model's."
 )
 
 
-@with_training_flags
+@with_flags(TrainingOptions, without="seed")  # a comparison has several
 def compare(
     store: flags.StoreArgument,
     questions: flags.QuestionsArgument,
@@ -31,7 +31,6 @@ def compare(
 ) -> None:
     """Train variants over several seeds, and print their test figures. Finished runs are not repeated."""
     changes = _parse_variants(variants)
-    _check_is_not_a_variant(out_dir)
     from framesift import models
     from framesift.cli.commands.qa_text import comparison_notes, training_progress
 
@@ -47,24 +46,13 @@ def compare(
         print(printable(comparison.table()), notes, sep="\n\n")
 
 
-def _check_is_not_a_variant(out_dir: str) -> None:
-    from framesift.models.qa.settings import MODELS
-
-    looks_like_one = out_dir.lower() in MODELS or ": " in out_dir
-    if looks_like_one and not out_dir.startswith(".") and not Path(out_dir).exists():
-        raise BadParameter(f"{out_dir!r} looks like a variant. For a folder, write ./{out_dir}", param_hint="OUT_DIR")
-
-
 def _parse_variants(texts: list[str]) -> dict[str, dict[str, str]]:
-    from framesift.models.qa.settings import MODELS
-
     variants = {}
     for text in texts:
         name, *rest = re.split(r":(?:\s|$)", text.strip(), maxsplit=1)  # the colon of a URL has no space after it
         if not rest:
             if name.isidentifier() and name.lower() not in MODELS:
-                fix = f"Choose from {', '.join(MODELS)}, or for a variant that changes nothing write '{name}:'"
-                raise BadParameter(f"there is no model {name!r}. {fix}", param_hint="VARIANT")
+                messages.print(f"{name!r} is not a model, so that variant changes nothing.")
             rest = [name if "=" in name else f"model={name.lower()}" if name.lower() in MODELS else ""]
         if name in variants:
             raise BadParameter(f"two variants are called {name!r}", param_hint="VARIANT")

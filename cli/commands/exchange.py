@@ -7,7 +7,7 @@ from typer import Argument, Option
 from framesift import pipeline
 from framesift.cli.commands.stores import describe_store
 from framesift.cli.console import progress_bar
-from framesift.schemas.io.text import printable
+from framesift.schemas.io import printable
 
 QuestionsFile = Annotated[str | None, Option(metavar="FILE", help="A question table that numbers the videos.")]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from framesift.cli.commands.keywords import given, with_flags
+from framesift.cli.commands.keywords import with_flags
 from framesift.cli.console import extraction_progress, messages
 from framesift.pipeline.plan.options import ExtractOptions
 from framesift.schemas.errors import UsageError
@@ -22,7 +22,7 @@ REJECTS_SHOWN = 20
 
 
 @app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
-@with_flags(ExtractOptions, regenerate_from="--from")
+@with_flags(ExtractOptions)
 def extract(
     context: typer.Context,
     arguments: Annotated[list[str], Argument(metavar="VIDEOS... STORE", show_default=False)],
@@ -38,13 +38,13 @@ def extract(
         print(context.get_help())
         return
     beam_args, (*videos, store) = _split_arguments(context, arguments)
-    if bool(videos) == bool(options["regenerate_from"]):
+    if bool(videos) == bool(options.get("regenerate_from")):
         raise UsageError("Give VIDEOS... STORE, or --from OLD NEW.")
     from framesift import pipeline
 
     with extraction_progress() as on_progress:
         report = pipeline.extract(
-            videos or None, store, gpu=gpu, beam_args=beam_args, on_progress=on_progress, **given(options)
+            videos or None, store, gpu=gpu, beam_args=beam_args, on_progress=on_progress, **options
         )
     print_report(report)
     raise typer.Exit(SOME_REJECTED if report.rejected else 0)

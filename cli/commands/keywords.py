@@ -1,41 +1,50 @@
 """A command's flags, made from the keywords of its Python function, so that each option is written once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from inspect import Parameter, Signature, signature
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, get_origin
 
-from typer import Option
+from typer import BadParameter, Option
 
-Command = TypeVar("Command", bound=Callable[..., None])
+from framesift.schemas.flags import declared
+
+Command = Callable[..., None]
 
 
-def with_flags(keywords: type, **renamed: str) -> Callable[[Command], Command]:
-    """Fills the command's `**options` from a TypedDict whose fields are `Annotated[type, "help"]`.
-
-    A flag that isn't given comes as None.
-    """
+def with_flags(keywords: type, without: str = "") -> Callable[[Command], Command]:
+    """Fills the command's `**options` with those of the flags that are given."""
+    flags, pairs = [], {}
+    for name, (kind, flag) in declared(keywords).items():
+        option = Option(flag.name or f"--{name.replace('_', '-')}", help=flag.help, metavar=flag.metavar)
+        option.show_default = flag.shown or False
+        if get_origin(kind) is Mapping:
+            kind, pairs[name] = list[str], str(flag.name)
+        flags.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]))
 
     def add(command: Command) -> Command:
+        @wraps(command)
+        def call(**arguments: Any) -> None:
+            arguments |= {name: parse_pairs(arguments[name] or [], flag) for name, flag in pairs.items()}
+            command(**{name: value for name, value in arguments.items() if value is not None})
+
         *own, _ = signature(command).parameters.values()
-        flags = [
-            _flag(name, renamed.get(name, f"--{name.replace('_', '-')}"), *get_args(annotation))
-            for name, annotation in keywords.__annotations__.items()
-        ]
-        command.__signature__ = Signature([*own, *flags])  # type: ignore[attr-defined]
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}
-        return command
+        parameters = [*own, *(flag for flag in flags if flag.name != without)]
+        call.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return call
 
     return add
 
 
-def given(options: dict[str, Any]) -> Any:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _flag(name: str, flag: str, kind: Any, help: str) -> Parameter:
-    # Of the types that Python callers may pass, a command line has the first that can be typed.
-    kinds = (kind,) if get_origin(kind) is Literal else get_args(kind) or (kind,)
-    typed: Any = next(kind for kind in kinds if kind in (bool, int, float, str) or get_origin(kind) is Literal)
-    return Parameter(
-        name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[typed | None, Option(flag, help=help)]
-    )
+def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, str]:
+    values = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise BadParameter(f"write NAME=VALUE, such as slc=false, not {pair!r}", param_hint=flag)
+        name = name.strip().lower().replace("-", "_")
+        if name in values:
+            raise BadParameter(f"{name} is given twice", param_hint=flag)
+        values[name] = value.strip()
+    return values

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from framesift.cli.commands import flags
-from framesift.cli.commands.training_flags import Seed, with_training_flags
+from framesift.cli.commands.keywords import with_flags
 from framesift.cli.console import messages
+from framesift.models.qa.settings import TrainingOptions
 from framesift.schemas.io.text import printable
 
 
@@ -30,12 +31,11 @@ def import_(
         print(f"  {task:<12}{split:<10}{count:>9,}")
 
 
-@with_training_flags
+@with_flags(TrainingOptions)
 def train(
     store: flags.StoreArgument,
     questions: flags.QuestionsArgument,
     run_dir: flags.RunArgument,
-    seed: Seed = None,
     **training: Any,
 ) -> None:
     """Fit a question-answering model. Run it again to resume."""
@@ -43,7 +43,7 @@ def train(
     from framesift.cli.commands.qa_text import describe_run, training_progress
 
     with training_progress() as on_progress:
-        run = models.train(store, questions, run_dir, seed=seed, on_progress=on_progress, **training)
+        run = models.train(store, questions, run_dir, on_progress=on_progress, **training)
     print(describe_run(run))
 
 

@@ -12,7 +12,7 @@ from framesift.models.qa.scoring.answers import Answer
 from framesift.models.qa.scoring.evaluation import Evaluation
 from framesift.models.qa.training.trainer import TrainingProgress
 from framesift.pipeline.report.caveats import SKIPPED, caveats, counted, not_held_out
-from framesift.schemas.io.text import printable
+from framesift.schemas.io import printable
 
 
 @contextmanager

@@ -7,8 +7,7 @@ from typer import Argument, Option
 from framesift import pipeline
 from framesift.cli.commands.flags import StoreArgument
 from framesift.cli.console import progress_bar
-from framesift.schemas.io.locations import redact
-from framesift.schemas.io.text import printable
+from framesift.schemas.io import printable, redact
 
 Split = Literal["train", "val", "test", "all"]
 

@@ -2,12 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import Option
 
 from framesift import pipeline
-from framesift.cli.commands.keywords import given, with_flags
+from framesift.cli.commands.keywords import with_flags
 from framesift.schemas.recipe import Sampler, SamplerChanges
 
 
@@ -22,7 +22,9 @@ def sample(
     """Show where a video's sample points fall. Needs no networks."""
     from PIL import Image
 
-    found = pipeline.sample_video(video, Sampler().changed(given(options)), pictures=bool(plot or frames))
+    found = pipeline.sample_video(
+        video, Sampler().changed(cast(SamplerChanges, options)), pictures=bool(plot or frames)
+    )
     if plot:
         from framesift.cli.plots.sampling import plot_sampling
 

@@ -7,7 +7,7 @@ import typer
 
 from framesift import models, pipeline
 from framesift.cli.console import extraction_progress, messages
-from framesift.schemas.errors import FramesiftError
+from framesift.schemas import FramesiftError
 
 # Half the paper's samples, a quarter of its width and a higher learning rate, so that two cores finish in minutes.
 VIDEOS = 160
@@ -66,7 +66,7 @@ def demo(
 
 def _claim(folder: Path) -> None:
     """The demo's file names are common ones, so it keeps out of a folder where they could be the user's own."""
-    from framesift.schemas.io.folder import Folder
+    from framesift.schemas.io import Folder
 
     place = Folder(folder)
     if not place.is_free() and not place.has(MARKER):

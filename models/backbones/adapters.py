@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from framesift.models.backbones.spec import Backbone, Checkpoint, per_channel, to_grid, to_vector
 from framesift.models.hardware import is_out_of_memory
-from framesift.schemas.errors import UsageError
+from framesift.schemas import UsageError
 
 OWN_WEIGHTS = "module://"  # the weights that a user's module already has
 # The frames in a clip that each family was evaluated with; torchvision has this only in its prose.

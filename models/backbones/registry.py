@@ -12,7 +12,7 @@ from framesift.models.backbones.resnet import resnet
 from framesift.models.backbones.resnext3d import RESNEXT_101
 from framesift.models.backbones.spec import IMAGENET_MEAN, IMAGENET_STD, Backbone
 from framesift.models.backbones.vgg import VGG16
-from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.recipe import IMPORTED
 
 RESNETS = {

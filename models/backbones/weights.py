@@ -14,8 +14,8 @@ from framesift.models.backbones.adapters import OWN_WEIGHTS
 from framesift.models.backbones.registry import BUILT_IN, find_backbone
 from framesift.models.downloads import cache_folder, download, from_hub
 from framesift.models.hardware import is_out_of_memory
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.files import sha256_of
+from framesift.schemas import FramesiftError
+from framesift.schemas.io import sha256_of
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Stream
 
 HUB = "hf://"

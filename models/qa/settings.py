@@ -1,14 +1,16 @@
 """What a user can choose about training. Python's keywords, the flags and a run's settings all come from here."""
 
 from collections.abc import Mapping
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypedDict, cast, get_args
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
 
 import msgspec
-from msgspec import NODEFAULT, Meta, defstruct
+from msgspec import Meta, defstruct
 
-from framesift.schemas.errors import UsageError
-from framesift.schemas.io.locations import Location
+from framesift.schemas import UsageError
+from framesift.schemas.flags import Flag, declared
+from framesift.schemas.io import Location
 
 if TYPE_CHECKING:
     from framesift.models.qa.nets.model import QaModel
@@ -19,13 +21,7 @@ GLOVE, LEARNED_VECTORS = "glove", "none"
 
 Positive = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0, lt=2**62)]
-
-
-class Flag(NamedTuple):
-    help: str
-    default: Any = NODEFAULT  # a model's own default comes first
-    shown: str = "the model's"  # as the default, by --help
-    metavar: str | None = None
+ByModel = partial(Flag, shown="the model's")
 
 
 class RunOptions(TypedDict, total=False):
@@ -33,15 +29,18 @@ class RunOptions(TypedDict, total=False):
 
     model: Annotated[str | None, Flag(f"{' or '.join(MODELS)}.", "mstr", "mstr")]
     task: Annotated[
-        str | None, Flag("open, choice, count, action, transition or frameqa, if the table has several.", None, "")
+        str | None, Flag("open, choice, count, action, transition or frameqa, if the table has several.", None)
     ]
-    options: Annotated[Mapping[str, Any] | None, Flag("A size or ablation of the model, such as slc=false.", shown="")]
-    epochs: Annotated[Positive | None, Flag("Epochs in all.")]
-    batch_size: Annotated[Positive | None, Flag("Questions a step.")]
-    learning_rate: Annotated[Annotated[float, Meta(gt=0, le=10)] | None, Flag("Adam's, at first.")]
-    halve_every: Annotated[Natural | None, Flag("Epochs between halvings of that rate; 0 for none.", 0)]
-    patience: Annotated[Natural | None, Flag("Stop after this many epochs with no gain; 0 for never.", 0)]
-    length_buckets: Annotated[Positive | None, Flag("Ranges of question length that batches keep to.", 1)]
+    options: Annotated[
+        Mapping[str, Any] | None,
+        Flag("A size or ablation of the model, such as slc=false.", metavar="NAME=VALUE", name="--option"),
+    ]
+    epochs: Annotated[Positive | None, ByModel("Epochs in all.")]
+    batch_size: Annotated[Positive | None, ByModel("Questions a step.")]
+    learning_rate: Annotated[Annotated[float, Meta(gt=0, le=10)] | None, ByModel("Adam's, at first.")]
+    halve_every: Annotated[Natural | None, ByModel("Epochs between halvings of that rate; 0 for none.", 0)]
+    patience: Annotated[Natural | None, ByModel("Stop after this many epochs with no gain; 0 for never.", 0)]
+    length_buckets: Annotated[Positive | None, ByModel("Ranges of question length that batches keep to.", 1)]
     max_answers: Annotated[Positive | None, Flag("Size of the answer vocabulary.", 4000, "4000")]
     word_vectors: Annotated[
         Location | None, Flag("A GloVe or word2vec file; none learns them.", GLOVE, "download GloVe", "FILE|none")
@@ -55,19 +54,13 @@ class SetupOptions(TypedDict, total=False):
     """These hold for one call, and the run doesn't keep them."""
 
     skip_missing: Annotated[bool, Flag("Leave out questions whose video isn't in the store.", False)]
-    features: Annotated[str, Flag("Where features are kept: auto, device, memory or stream.", "auto")]
-    precision: Annotated[str, Flag("auto (bfloat16 where the hardware has it) or fp32.", "auto")]
-    device: Annotated[str, Flag("auto, cpu, cuda or cuda:N.", "auto")]
+    features: Annotated[str, Flag("Where features are kept: auto, device, memory or stream.", "auto", "auto")]
+    precision: Annotated[str, Flag("auto (bfloat16 where the hardware has it) or fp32.", "auto", "auto")]
+    device: Annotated[str, Flag("auto, cpu, cuda or cuda:N.", "auto", "auto")]
 
 
 class TrainingOptions(RunOptions, SetupOptions):
     """What `train` and `compare` take. Each is the flag of that name."""
-
-
-def declared(options: type) -> dict[str, tuple[Any, Flag]]:
-    """Each option's type and flag. Of a union only the first type, which is the one that is kept."""
-    hints = {name: get_args(hint) for name, hint in options.__annotations__.items()}
-    return {name: ((*get_args(kind), kind)[0], flag) for name, (kind, flag) in hints.items()}
 
 
 _FIELDS = [

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from framesift.models.backbones.registry import find_backbone
-from framesift.schemas.recipe import Stream
+from framesift.schemas import Stream
 
 # Errors as a share of the features' length.
 EXACT = 1e-3  # one step of the store's float16

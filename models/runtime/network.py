@@ -17,8 +17,7 @@ from framesift.models.runtime.fidelity import EXACT, features, is_within, plain_
 from framesift.models.runtime.fusing import Rounding, can_fuse, fuse, fused_for
 from framesift.models.runtime.graphs import record
 from framesift.models.runtime.rewrites import Conv, channels_last
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.recipe import Stream
+from framesift.schemas import FramesiftError, Stream
 from framesift.schemas.store.header import Precision
 
 log = logging.getLogger("framesift")

@@ -16,10 +16,8 @@ from framesift.pipeline.plan.jobs import Job
 from framesift.pipeline.plan.options import ExtractOptions
 from framesift.pipeline.plan.settings import WorkerSettings, settings_from
 from framesift.pipeline.plan.work import JobPlan
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.files import exists
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location, absolute, redact
+from framesift.schemas import FramesiftError
+from framesift.schemas.io import Folder, Location, absolute, exists, redact
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe
 from framesift.schemas.store.header import Precision
 

@@ -13,9 +13,8 @@ from apache_beam.options.pipeline_options import (
 )
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 
-from framesift.schemas.errors import UsageError
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import redact
+from framesift.schemas import UsageError
+from framesift.schemas.io import Folder, redact
 
 # Decoding bounds a GPU, so each gets the most cores that it can keep busy or that come with it.
 GPUS = {

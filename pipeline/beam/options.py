@@ -8,7 +8,7 @@ from itertools import islice
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, StandardOptions, TestOptions
 from apache_beam.runners import create_runner
 
-from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas import FramesiftError, UsageError
 
 
 def parse_options(arguments: Sequence[str]) -> PipelineOptions:

@@ -9,9 +9,8 @@ from typing import Any
 from framesift.pipeline.plan.jobs import Job
 from framesift.pipeline.plan.options import ExtractOptions
 from framesift.pipeline.worker.extractor import Extractor
-from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.retries import explain
+from framesift.schemas import FramesiftError, UsageError
+from framesift.schemas.io import Folder, explain
 
 log = logging.getLogger("framesift")
 

@@ -16,12 +16,8 @@ import numpy as np
 
 from framesift.pipeline.exchange import hdf5
 from framesift.pipeline.exchange.numbering import video_numbers
-from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.files import exists
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location
-from framesift.schemas.io.scratch import scratch_folder
-from framesift.schemas.io.threads import ahead, in_parallel
+from framesift.schemas import FramesiftError, UsageError
+from framesift.schemas.io import Folder, Location, ahead, exists, in_parallel, scratch_folder
 from framesift.schemas.questions import Questions
 from framesift.schemas.store.header import METADATA, PRECISIONS
 from framesift.schemas.store.reader import Store, open_store, without_suffix
@@ -72,7 +68,7 @@ def export_features(
 
 def _batches(store: Store, cells: bool, on_progress: OnProgress | None, ids: Sequence[str]) -> Batches:
     streams = store.recipe.streams
-    video_bytes = 4 * store.recipe.sampler.samples * sum(math.prod(stream.shape) for stream in streams.values())
+    video_bytes = 4 * sum(math.prod(store.recipe.shape_of(name)) for name in streams)
     step = min(max(hdf5.BATCH_BYTES // video_bytes, 1), 1024)
 
     def read(start: int) -> tuple[Sequence[str], dict[str, np.ndarray]]:

@@ -5,7 +5,7 @@ import io
 from collections.abc import Mapping
 from types import ModuleType
 
-from framesift.schemas.errors import FramesiftError
+from framesift.schemas import FramesiftError
 from framesift.schemas.io.tables import FORMULA_STARTS, write_csv
 
 HCRN_DATASETS = {"appearance": "resnet_features", "motion": "resnext_features"}

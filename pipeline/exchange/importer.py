@@ -18,18 +18,14 @@ from framesift.pipeline.exchange import hdf5
 from framesift.pipeline.exchange.numbering import numbered_questions
 from framesift.pipeline.plan.jobs import ShardTask, read_tasks, write_plan
 from framesift.pipeline.plan.work import JobPlan
-from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas import FramesiftError, Record, UsageError
 from framesift.schemas.features import VideoFeatures, largest_magnitude
-from framesift.schemas.io.files import locate, sha256_of
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location, absolute, redact
-from framesift.schemas.io.threads import ahead
+from framesift.schemas.io import Folder, Location, absolute, ahead, locate, redact, sha256_of
 from framesift.schemas.questions import Questions
 from framesift.schemas.recipe import IMPORTED, Recipe, Sampler, Stream
 from framesift.schemas.store.header import Header, create_header, find_header
 from framesift.schemas.store.index import read_index
 from framesift.schemas.store.reader import Store, open_store, short_names
-from framesift.schemas.store.records import Record
 from framesift.schemas.store.writer import Outcome, StoreWriter
 
 DIMS = {1: ("channel",), 2: ("frame", "channel")}

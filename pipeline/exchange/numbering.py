@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from framesift.models.qa.data.video_ids import with_store_ids
-from framesift.schemas.errors import FramesiftError, UsageError
+from framesift.schemas import FramesiftError, Store, UsageError
 from framesift.schemas.questions import Question, Questions
 from framesift.schemas.questions.table import as_rows
-from framesift.schemas.store.reader import Store
 
 log = logging.getLogger("framesift")
 

@@ -2,22 +2,23 @@
 
 from typing import Annotated, Literal
 
+from framesift.schemas.flags import Flag
 from framesift.schemas.io.locations import Location
 from framesift.schemas.recipe import Recipe, RecipeChanges
 
 
 class FeatureOptions(RecipeChanges, total=False):
-    """Those that mean something without a store. Each comes with its flag's help."""
+    """Those that mean something without a store."""
 
-    precision: Annotated[Literal["auto", "fp32"], "auto, the default, takes 16 bits where they are faster."]
-    device: Annotated[str, "auto (the default), cpu, cuda (every GPU) or cuda:N."]
+    precision: Annotated[Literal["auto", "fp32"], Flag("auto, the default, takes 16 bits where they are faster.")]
+    device: Annotated[str, Flag("auto (the default), cpu, cuda (every GPU) or cuda:N.")]
 
 
 class ExtractOptions(FeatureOptions, total=False):
-    recipe: Annotated[Recipe | Location | None, "mstr (the default), quick, tmcf, hcrn, or a file."]
-    regenerate_from: Annotated[Location | None, "Regenerate this store; give no VIDEOS."]
-    root: Annotated[Location | None, "Ids are paths below this folder."]
-    shard_size: Annotated[int | None, "Videos in a shard of a new store.  [default: 64]"]
-    retry_rejected: Annotated[bool, "Try unchanged rejected files again."]
-    replace: Annotated[bool, "Let other files take over ids that are in use."]
-    skip_missing: Annotated[bool, "With --from, do without deleted videos."]
+    recipe: Annotated[Location | Recipe | None, Flag("mstr (the default), quick, tmcf, hcrn, or a file.")]
+    regenerate_from: Annotated[Location | None, Flag("Regenerate this store; give no VIDEOS.", name="--from")]
+    root: Annotated[Location | None, Flag("Ids are paths below this folder.")]
+    shard_size: Annotated[int | None, Flag("Videos in a shard of a new store.", shown="64")]
+    retry_rejected: Annotated[bool, Flag("Try unchanged rejected files again.")]
+    replace: Annotated[bool, Flag("Let other files take over ids that are in use.")]
+    skip_missing: Annotated[bool, Flag("With --from, do without deleted videos.")]

@@ -1,8 +1,7 @@
 """Keeps a slip of the hand from overwriting something that is not a report."""
 
-from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.files import locate
-from framesift.schemas.io.locations import Location, absolute, redact
+from framesift.schemas import FramesiftError, UsageError
+from framesift.schemas.io import Location, absolute, locate, redact
 
 MARK = b'<meta name="generator" content="framesift report">'
 MARK_WITHIN = 512  # bytes of the start

@@ -12,8 +12,7 @@ from PIL import Image
 
 from framesift.pipeline.report.charts import Chart, saliency_chart
 from framesift.pipeline.report.originals import NoFramesError, Originals
-from framesift.schemas.io.text import printable
-from framesift.schemas.io.threads import ahead
+from framesift.schemas.io import ahead, printable
 
 log = logging.getLogger("framesift")
 

@@ -13,10 +13,8 @@ from framesift.pipeline.report.destination import check_destination
 from framesift.pipeline.report.filmstrips import data_url, make_filmstrips, shown_samples
 from framesift.pipeline.report.originals import Originals
 from framesift.pipeline.report.store_view import store_view
-from framesift.schemas.errors import UsageError
-from framesift.schemas.io.folder import write_file
-from framesift.schemas.io.locations import Location, redact
-from framesift.schemas.io.text import printable
+from framesift.schemas import UsageError
+from framesift.schemas.io import Location, printable, redact, write_file
 from framesift.schemas.questions import Questions
 from framesift.schemas.recipe import IMPORTED
 from framesift.schemas.store.reader import Store, as_store

@@ -8,14 +8,14 @@ from queue import Empty, SimpleQueue
 
 from framesift.pipeline.plan.jobs import ShardTask
 from framesift.pipeline.worker.extractor import Extractor
-from framesift.schemas.store.records import Record
+from framesift.schemas import Record
 from framesift.schemas.store.writer import Outcome, StoreWriter
 
 COMMIT_SECONDS = 180.0  # the longest that a finished video waits to be safe
 
 
 @dataclass(eq=False)
-class OpenTask:
+class _Underway:
     task: ShardTask
     unfinished: int
     finished: list[Outcome] = field(default_factory=list)
@@ -25,8 +25,8 @@ class OpenTask:
 class Committer:
     def __init__(self, extractor: Extractor, writer: StoreWriter) -> None:
         self.extractor, self.writer = extractor, writer
-        self.open: list[OpenTask] = []
-        self.arrivals: SimpleQueue[tuple[OpenTask, Future[Outcome]]] = SimpleQueue()
+        self.open: list[_Underway] = []
+        self.arrivals: SimpleQueue[tuple[_Underway, Future[Outcome]]] = SimpleQueue()
         # Enough that neither a commit nor one slow video leaves the extractor idle.
         self.tasks_ahead = 2 + 2 * extractor.concurrency // writer.header.shard_size
 
@@ -34,7 +34,7 @@ class Committer:
         """Starts a task's videos, and returns what was committed while waiting for room."""
         settled, _ = self.writer.committed(task.job, task.shard)
         if videos := [video for video in task.videos if video.id not in settled]:
-            self.open.append(opened := OpenTask(task, len(videos)))
+            self.open.append(opened := _Underway(task, len(videos)))
             for video in videos:
                 future = self.extractor.submit(video, task.private_urls.get(video.id, video.source))
                 future.add_done_callback(lambda done: self.arrivals.put((opened, done)))
@@ -66,7 +66,7 @@ class Committer:
             opened.unfinished -= 1
             opened.deadline = min(opened.deadline, time.monotonic() + COMMIT_SECONDS)
 
-    def _commit(self, opened: OpenTask) -> list[Record]:
+    def _commit(self, opened: _Underway) -> list[Record]:
         start = time.perf_counter()
         outcomes = sorted(opened.finished, key=lambda outcome: outcome.record.id)
         opened.finished, opened.deadline = [], float("inf")

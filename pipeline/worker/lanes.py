@@ -16,9 +16,8 @@ from framesift.models.backbones.weights import load_body
 from framesift.models.hardware import first_line, is_out_of_memory
 from framesift.models.runtime.fidelity import is_faithful
 from framesift.models.runtime.network import Network, Tuner, Tuning, explained, plain_network, tuned_network
-from framesift.schemas.errors import FramesiftError
+from framesift.schemas import FramesiftError, Stream
 from framesift.schemas.features import largest_magnitude
-from framesift.schemas.recipe import Stream
 from framesift.schemas.store.header import PRECISIONS, Precision
 
 log = logging.getLogger("framesift")

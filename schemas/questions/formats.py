@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from string import ascii_lowercase
 
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.files import exists
+from framesift.schemas.io import exists
 from framesift.schemas.io.tables import Row, decode, read_bytes
 from framesift.schemas.questions.question import (
     TASK_KINDS,

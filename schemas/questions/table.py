@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.folder import read_if_present, write_file
-from framesift.schemas.io.locations import Location, absolute, redact
+from framesift.schemas.io import Location, absolute, read_if_present, redact, write_file
 from framesift.schemas.io.tables import PlacedRows, read_rows, record_rows
 from framesift.schemas.questions.formats import FORMATS, MSVD_MAPPING, recognise, to_question
 from framesift.schemas.questions.question import Question

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from framesift.schemas.errors import DamagedStoreError
-from framesift.schemas.io.folder import Folder
+from framesift.schemas.io import Folder
 from framesift.schemas.store import records
 from framesift.schemas.store.records import Record, Status
 

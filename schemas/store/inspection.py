@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from framesift.schemas.errors import DamagedStoreError
-from framesift.schemas.io.folder import Folder
+from framesift.schemas.io import Folder
 from framesift.schemas.store import arrays
 from framesift.schemas.store.header import METADATA, read_header
 from framesift.schemas.store.index import LOG, SNAPSHOT, log_files, read_index, read_log_files, read_snapshot

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.folder import Folder
+from framesift.schemas.io import Folder
 from framesift.schemas.store import arrays, records
 from framesift.schemas.store.header import METADATA
 from framesift.schemas.store.index import LOG, SNAPSHOT, append, job_of, plan_name, read_index, write_snapshot

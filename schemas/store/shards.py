@@ -10,8 +10,7 @@ from functools import lru_cache
 import numpy as np
 from numcodecs import CRC32C, VLenUTF8, Zstd
 
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.threads import in_parallel
+from framesift.schemas.io import Folder, in_parallel
 from framesift.schemas.store.arrays import ArrayLayout
 
 BYTES_A_THREAD = 2**22  # less than this is decoded sooner than a thread is started and handed the GIL

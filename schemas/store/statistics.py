@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from framesift.schemas.errors import DamagedStoreError
-from framesift.schemas.io.threads import ahead
+from framesift.schemas.io import ahead
 from framesift.schemas.store.reader import Store
 
 Item = TypeVar("Item")

@@ -5,9 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location
-from framesift.schemas.io.threads import ahead
+from framesift.schemas.io import Folder, Location, ahead
 from framesift.schemas.store.inspection import Inspection, ShardFindings
 from framesift.schemas.store.reader import Store
 from framesift.schemas.store.repair import mend, take_back

@@ -16,9 +16,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from framesift.schemas.features import VideoFeatures
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.retries import retried
-from framesift.schemas.io.threads import in_parallel
+from framesift.schemas.io import Folder, in_parallel, retried
 from framesift.schemas.store import arrays, records
 from framesift.schemas.store.header import METADATA, Header
 from framesift.schemas.store.index import (

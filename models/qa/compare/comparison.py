@@ -18,8 +18,7 @@ from framesift.models.qa.scoring.evaluation import evaluate
 from framesift.models.qa.settings import TrainingOptions, split_options
 from framesift.models.qa.training.trainer import TrainingProgress, Workbench
 from framesift.schemas import Store, UsageError
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location
+from framesift.schemas.io import Folder, Location
 from framesift.schemas.questions.table import Questions, as_rows
 from framesift.schemas.store.reader import as_store
 

@@ -17,7 +17,7 @@ from framesift.models.qa.data.video_ids import by_content, contents_of, has_file
 from framesift.models.qa.settings import TrainingSettings
 from framesift.models.qa.training.plan import TrainingPlan, plan_run, settle, splits_for
 from framesift.schemas import FramesiftError, Store, UsageError
-from framesift.schemas.io.folder import Folder
+from framesift.schemas.io import Folder
 from framesift.schemas.questions.question import Question
 from framesift.schemas.questions.splits import carry_over
 from framesift.schemas.questions.tasks import select_task

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from framesift.models.qa.data.feature_source import FeatureSource
 from framesift.models.qa.nets.model import Batch, QaModel
 from framesift.models.qa.nets.text import PADDING
-from framesift.schemas.io.threads import ahead, in_parallel
+from framesift.schemas.io import ahead, in_parallel
 from framesift.schemas.questions import Question
 
 BURST = 4  # batches that are read ahead together

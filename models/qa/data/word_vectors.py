@@ -16,8 +16,8 @@ import numpy as np
 
 from framesift.models.downloads import download
 from framesift.models.qa.settings import GLOVE
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.locations import absolute, redact
+from framesift.schemas import FramesiftError
+from framesift.schemas.io import absolute, redact
 
 GLOVE_URL = "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip"
 WAYS_OUT = "Give a GloVe or word2vec file with --word-vectors FILE, or learn the vectors with --word-vectors none."

@@ -83,20 +83,18 @@ class OneQueryAttention(nn.Module):
 
 
 class SelfAttention(nn.Module):
-    """MultiHead(V, V, V), written out: for a handful of items that is faster than a fused kernel."""
+    """MultiHead(V, V, V), with the names of the weights that runs have on disk."""
 
     def __init__(self, size: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.dropout = heads, dropout
         self.query_key_value, self.out = nn.Linear(size, 3 * size), nn.Linear(size, size)
-        self.dropout = nn.Dropout(dropout)
         nn.init.xavier_uniform_(self.query_key_value.weight)
 
     def forward(self, v: Tensor) -> Tensor:
-        projected = self.query_key_value(v).unflatten(-1, (3, self.heads, -1))
-        query, key, value = projected.permute(2, 0, 3, 1, 4).contiguous()
-        weights = F.softmax(query @ key.mT * key.shape[-1] ** -0.5, -1)
-        return self.out((self.dropout(weights) @ value).transpose(1, 2).flatten(2))
+        query, key, value = self.query_key_value(v).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = F.scaled_dot_product_attention(query, key, value, dropout_p=self.dropout * self.training)
+        return self.out(attended.transpose(1, 2).flatten(2))
 
 
 class SentenceEncoder(nn.Module):

@@ -26,7 +26,7 @@ from framesift.models.qa.nets.layers import (
 from framesift.models.qa.nets.model import Attention, Batch, Output, Problem, QaModel
 from framesift.models.qa.nets.text import TextEncoder
 from framesift.models.qa.tasks import ChoiceTask
-from framesift.schemas.errors import UsageError
+from framesift.schemas import UsageError
 
 WHOLE_LOSS_SHARE, BRANCHES_LOSS_SHARE = 0.8, 0.2
 PAPERS_STREAMS = ("appearance", "motion")

@@ -18,7 +18,7 @@ from framesift.models.qa.nets.layers import Standardiser, compute_dtype, last_wo
 from framesift.models.qa.nets.model import Attention, Batch, Output, Problem, QaModel
 from framesift.models.qa.nets.text import TextEncoder
 from framesift.models.qa.tasks import ChoiceTask
-from framesift.schemas.errors import UsageError
+from framesift.schemas import UsageError
 
 FUSIONS = {"add": lambda q, a, o: q + a + o, "mcf": two_way_fusion, "tmcf": triple_fusion}
 

@@ -12,7 +12,7 @@ from framesift.models.qa.nets.model import Attention
 from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.tasks import ChoiceTask, Ranking
 from framesift.schemas import FramesiftError, UsageError, VideoFeatures
-from framesift.schemas.io.locations import Location
+from framesift.schemas.io import Location
 from framesift.schemas.questions.question import Question, check_texts, split_choices, words
 
 
@@ -68,7 +68,7 @@ def answer(
     run, where = open_run(run), resolve_devices(device)[0]
     row, model = pose(run, question, choices, top), run.best_model(where)
     for name in model.streams:
-        shape = (run.recipe.sampler.samples, *run.recipe.streams[name].shape)
+        shape = run.recipe.shape_of(name)
         if name not in video.streams or video.streams[name].shape != shape:
             raise FramesiftError(f"The run needs {name} features of shape {shape}. Make them by the run's recipe.")
     features = {name: model.condense(torch.tensor(video.streams[name])[None]) for name in model.streams}

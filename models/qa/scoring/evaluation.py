@@ -16,8 +16,7 @@ from framesift.models.qa.scoring.predictions import predict
 from framesift.models.qa.scoring.selection import Selection, select
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.schemas import FramesiftError, Store, UsageError
-from framesift.schemas.io.folder import read_if_present, write_file
-from framesift.schemas.io.locations import Location, redact
+from framesift.schemas.io import Location, read_if_present, redact, write_file
 from framesift.schemas.io.tables import write_csv
 from framesift.schemas.questions.table import Questions
 from framesift.schemas.store.reader import as_store

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from framesift.models.hardware import first_line, has_fast_bfloat16
 from framesift.models.qa.nets.model import Batch, QaModel
 from framesift.models.runtime.graphs import record
-from framesift.schemas.errors import UsageError
+from framesift.schemas import UsageError
 
 log = logging.getLogger("framesift")
 

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from framesift.schemas import FramesiftError
-from framesift.schemas.io.folder import Folder
+from framesift.schemas.io import Folder
 
 LOCK = ".lock"
 TURNS, ENDED = ".turns", b"ended"

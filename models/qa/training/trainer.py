@@ -20,15 +20,13 @@ from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run, find_manifes
 from framesift.models.qa.scoring.predictions import predict
 from framesift.models.qa.settings import SetupOptions, TrainingOptions, split_options
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
-from framesift.models.qa.training.allocator import reusing_memory
 from framesift.models.qa.training.backpropagation import Backpropagation
 from framesift.models.qa.training.curves import draw_curves
 from framesift.models.qa.training.lock import sole_writer
 from framesift.models.qa.training.plan import TrainingPlan, plan_training
 from framesift.models.qa.training.writer import RunWriter
 from framesift.schemas import FramesiftError, Store
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location
+from framesift.schemas.io import Folder, Location
 from framesift.schemas.questions.table import Questions, as_rows
 from framesift.schemas.store.reader import as_store
 
@@ -115,7 +113,7 @@ class Trainer:
         if not self.history:
             videos = self._seed(epoch=0).permutation(sorted({example.video for example in self.training}))
             self.model.adapt(features.take(videos[: max(1, SHOWN_BYTES // features.video_bytes)].tolist()))
-        with reusing_memory(), ThreadPoolExecutor(1) as thread:  # an epoch is saved while the next one runs
+        with ThreadPoolExecutor(1) as thread:  # an epoch is saved while the next one runs
             saving = thread.submit(writer.write_history, list(self.history))
             try:
                 while not self.run.stops_after(self.history):

@@ -36,10 +36,12 @@ def test_the_table_and_the_json_agree(tmp_path):
         (["a: slc"], "NAME=VALUE"),
         (["a:", "a: slc=false"], "two variants"),
         (["a: store='x"], "open quote"),
-        (["tmfc"], "no model 'tmfc'"),
-        (["hcrn"], "write 'hcrn:'"),
     ],
 )
 def test_a_variant_that_cannot_be_read(variants, message):
     result = framesift("compare", "store", "questions", "runs", *variants)
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_a_name_that_is_no_models_says_that_it_changes_nothing():
+    assert "'tmfc' is not a model" in framesift("compare", "store", "questions", "runs", "tmfc").stderr
