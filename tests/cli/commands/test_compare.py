@@ -2,7 +2,9 @@ import json
 import re
 
 import pytest
+from typer.testing import CliRunner
 
+from framesift.cli.main import app
 from framesift.schemas.questions import write_questions
 from tests.cli.commands.test_qa import framesift
 from tests.models.qa.made_up import make_questions, make_store
@@ -44,4 +46,5 @@ def test_a_variant_that_cannot_be_read(variants, message):
 
 
 def test_a_name_that_is_no_models_says_that_it_changes_nothing():
-    assert "'tmfc' is not a model" in framesift("compare", "store", "questions", "runs", "tmfc").stderr
+    result = CliRunner().invoke(app, ["compare", "store", "questions", "runs", "tmfc"])
+    assert "'tmfc' is not a model" in result.stderr

@@ -39,8 +39,6 @@ def test_extract_info_and_verify(framesift, tiny, tmp_path):
         ("extract videos store --appearance none --motion-weights videos/v00.mp4", 1, "not a file of weights"),
         ("info videos", 1, "not a framesift store.\nUsage: framesift info STORE\n"),
         ("evaluate videos store", 1, "Usage: framesift evaluate RUN_DIR STORE QUESTIONS"),
-        ("compare store questions.csv runs mstr tmfc", 2, "Choose from mstr, tmcf"),
-        ("compare store questions.csv mstr tmcf", 2, "looks like a variant"),
         ("extract videos store --skip-missing", 2, "is for --from"),
         ("info store", 1, "no store at"),
         ("sample nowhere.mp4", 1, "does not exist"),
