@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests import awkward_videos
+from tests import awkward_videos, reported_inputs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -38,6 +38,11 @@ def awkward(tmp_path_factory):
     folder = tmp_path_factory.mktemp("awkward")
     awkward_videos.write_all(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def reported(tmp_path_factory):
+    return reported_inputs.Reported(tmp_path_factory.mktemp("reported"))
 
 
 @pytest.fixture(scope="session")
