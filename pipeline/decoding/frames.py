@@ -9,8 +9,8 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from framesift.pipeline.decoding.blame import check_blame, check_memory
-from framesift.pipeline.decoding.truncation import is_cut
+from framesift.pipeline.decoding.damage.blame import check_blame, check_memory
+from framesift.pipeline.decoding.damage.truncation import is_cut
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.errors import BadVideoError
 

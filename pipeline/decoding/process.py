@@ -12,7 +12,7 @@ from typing import Any
 
 import av
 
-from framesift.pipeline.decoding.blame import check_blame
+from framesift.pipeline.decoding.damage.blame import check_blame
 from framesift.pipeline.decoding.reading import Reading, read_video
 from framesift.schemas.errors import BadVideoError, DecoderError, FramesiftError
 

@@ -1,0 +1,1 @@
+"""Telling a cut, damaged or merely blemished file from a whole one."""
