@@ -13,7 +13,7 @@ from framesift.cli.commands.flags import AsJson
 from framesift.cli.console import messages, progress_bar
 from framesift.schemas.io.text import printable
 
-REJECTS_SHOWN = 20
+VIDEOS_SHOWN = 20
 
 
 def info(store: str, as_json: AsJson = False) -> None:
@@ -62,7 +62,14 @@ def describe_store(facts: dict[str, Any]) -> list[str]:
             "random weights" if stream["checksum"] == "random" else f"{stream['weights']} ({stream['checksum'][:8]})"
         )
         lines.append(f"{name:11} {shape}, {stream['network']}, {weights}")
-    lines += [f"{'rejected':11} {video['id']}: {video['reason']}" for video in rejected[:REJECTS_SHOWN]]
-    if len(rejected) > REJECTS_SHOWN:
-        lines.append(f"{'':11} and {len(rejected) - REJECTS_SHOWN} more, which --json lists")
+    lines += _listed(
+        "patched", [f"{video['id']}: {video['patched_frames']} of its frames" for video in facts["patched"]]
+    )
+    return lines + _listed("rejected", [f"{video['id']}: {video['reason']}" for video in rejected])
+
+
+def _listed(label: str, videos: list[str]) -> list[str]:
+    lines = [f"{label:11} {video}" for video in videos[:VIDEOS_SHOWN]]
+    if len(videos) > VIDEOS_SHOWN:
+        lines.append(f"{'':11} and {len(videos) - VIDEOS_SHOWN} more, which --json lists")
     return lines

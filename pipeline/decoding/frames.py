@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import BinaryIO, cast
 
 import av
@@ -10,6 +10,8 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from framesift.pipeline.decoding.damage.blame import check_blame, check_memory
+from framesift.pipeline.decoding.damage.blemishes import note_patches, patches
+from framesift.pipeline.decoding.damage.h264 import GapFinder
 from framesift.pipeline.decoding.damage.truncation import is_cut
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.errors import BadVideoError
@@ -25,12 +27,11 @@ CONTAINERS = (
     "gif,gif_pipe,apng,flic,bink,smk,cine,ser,mpjpeg,mjpeg,jpeg_pipe,h261,h263,h264,hevc,vvc,av1,obu,m4v,mpegvideo,"
     "vc1,dirac,dnxhd,cavsvideo,apv,mp3,aac,wav,flac"  # sound formats, so that the reason can say "no video stream"
 )
-# swscale refuses these rare colour matrices, by their H.273 numbers. They are read as BT.709 (1) or BT.2020 (9).
-NEAREST_MATRIX = dict.fromkeys((3, 8, 11, 12, 15, 16, 17), 1) | dict.fromkeys((10, 13, 14), 9)
+BAD_DATA = (av.InvalidDataError, av.error.PermissionError, av.error.ArgumentError, av.error.PatchWelcomeError)
 NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
 ZERO_RUN = 512  # bytes; longer than any padding
 CUT = "the file is cut short; copy or download it again"
-DAMAGED = "the video is damaged or cut short near frame {}; get it again, or re-encode it to keep what is left"
+DAMAGED_END = "its end is damaged or cut short; get it again, or re-encode it to keep what is left"
 TOO_LONG = f"it has more than {MAX_FRAMES:,} frames; split it into parts"
 
 
@@ -50,6 +51,8 @@ def open_video(footage: Footage) -> Iterator[av.VideoStream]:
         # Threads would hide decoding errors, and every core has its own video anyway.
         stream.codec_context.thread_count = 1
         stream.codec_context.options = {"max_pixels": str(2 * MAX_PIXELS)}
+        if stream.codec_context.name == "mjpeg":  # whose decoder flags no damage, but can be made to stop at it
+            stream.codec_context.options["err_detect"] = "explode"
         try:
             yield stream
         except BadVideoError:
@@ -65,32 +68,43 @@ def packets_of(stream: av.VideoStream) -> Iterator[av.Packet]:
 
 
 def checked_frames(stream: av.VideoStream, packets: Iterable[av.Packet] | None = None) -> Iterator[av.VideoFrame]:
-    """Every frame from here on, in display order. Raises rather than skip a frame or pass on a patched-up one."""
-    count, is_last_packet_short = 0, False
+    """Every frame from here on, in display order. Each tells of its own damage through `patches`. A cut raises."""
+    count, lost, is_after_gap, is_last_packet_short, is_last_packet_damaged = 0, 0, False, False, False
     has_no_zero_runs = stream.codec_context.name in ("h264", "hevc")  # so one is space that a download never filled
+    gaps = GapFinder(stream)
+    held = last_packet = None  # a frame waits for the next, so that the last one can tell of any that are lost after it
     for packet in packets or packets_of(stream):
         if packet.size:
             # Only the last one tells: joined transport streams are whole, yet flag the packets at each seam.
             is_last_packet_short = packet.is_corrupt or (has_no_zero_runs and _ends_in_zeros(packet))
+            is_after_gap |= gaps.is_after_gap(packet)
+            last_packet, is_last_packet_damaged = packet, False
         elif packet.dts is not None:
             continue  # repeats the previous frame; the decoder would take it for the end
-        try:
-            frames = stream.decode(packet)
-        except (av.InvalidDataError, av.error.PermissionError, av.error.ArgumentError) as error:
-            check_memory(stream)
-            if count:
-                raise BadVideoError(CUT if is_last_packet_short else DAMAGED.format(count)) from error
-            continue  # a capture may begin between key frames
+        frames = _decoded(stream, packet)
+        if frames is None:
+            lost += count > 0  # a capture may begin between key frames
+            is_last_packet_damaged = count > 0
+            continue
         for frame in frames:
-            if frame.is_corrupt:
-                raise BadVideoError(DAMAGED.format(count))
+            is_last_packet_damaged |= frame.is_corrupt or patches(frame) > 0
+            if frame.is_corrupt or lost or is_after_gap:
+                check_memory(stream)
+                note_patches(frame, max(lost + frame.is_corrupt, 1))
+                lost, is_after_gap = 0, False
             if (count := count + 1) > MAX_FRAMES:
                 raise BadVideoError(TOO_LONG)
-            if frame.colorspace in NEAREST_MATRIX:
-                frame.colorspace = NEAREST_MATRIX[frame.colorspace]
-            yield frame
+            if held:
+                yield held
+            held = frame
     if is_last_packet_short:
         raise BadVideoError(CUT)
+    if is_last_packet_damaged and last_packet and not _is_known_whole(stream, last_packet):
+        raise BadVideoError(DAMAGED_END)
+    if held:
+        if lost:
+            note_patches(held, lost)
+        yield held
 
 
 def check_size(width: int, height: int) -> None:
@@ -114,8 +128,30 @@ def check_length(stream: av.VideoStream, footage: Footage, heartbeat: Heartbeat)
                     raise BadVideoError(TOO_LONG)
 
 
-def _ends_in_zeros(packet: av.Packet) -> bool:
-    return memoryview(packet)[-ZERO_RUN:] == bytes(ZERO_RUN)
+def _decoded(stream: av.VideoStream, packet: av.Packet) -> list[av.VideoFrame] | None:
+    """None when the packet's bytes make no picture."""
+    with suppress(*BAD_DATA):
+        return stream.decode(packet)
+    check_memory(stream)
+    if stream.codec_context.name == "mjpeg":
+        # A new decoder takes what there is of it. One that has been used would fill the rest with any earlier picture.
+        lenient = av.CodecContext.create("mjpeg", "r")
+        lenient.width, lenient.height = stream.codec_context.width, stream.codec_context.height
+        lenient.extradata, lenient.options = stream.codec_context.extradata, {"max_pixels": str(2 * MAX_PIXELS)}
+        with suppress(*BAD_DATA):
+            for frame in lenient.decode(packet):
+                note_patches(frame, 1)
+                return [frame]
+    return None
+
+
+def _ends_in_zeros(packet: av.Packet, count: int = ZERO_RUN) -> bool:
+    return memoryview(packet)[-count:] == bytes(count)
+
+
+def _is_known_whole(stream: av.VideoStream, last_packet: av.Packet) -> bool:
+    """In other files, damage to the last frame is the only sign of a cut."""
+    return stream.container.format.name.startswith(("mov", "matroska", "avi")) and not _ends_in_zeros(last_packet, 8)
 
 
 def _open_container(path: str, start: bytes) -> InputContainer:

@@ -2,10 +2,13 @@
 
 import re
 import zlib
+from contextlib import suppress
 
 import av
 
-from framesift.pipeline.decoding.frames import CUT, Heartbeat, open_video, packets_of
+from framesift.pipeline.decoding.corrections.colours import readable_matrix
+from framesift.pipeline.decoding.damage.blame import check_memory
+from framesift.pipeline.decoding.frames import BAD_DATA, CUT, Heartbeat, open_video, packets_of
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.errors import BadVideoError
 
@@ -34,7 +37,10 @@ def check_last_frame(stream: av.VideoStream, footage: Footage, heartbeat: Heartb
         sums = []
         for packet in packets:
             heartbeat()
-            sums += [zlib.crc32(frame.to_ndarray(format="gray").tobytes()) for frame in decoder.decode(packet)]
+            with suppress(*BAD_DATA):  # a blemish, which the scan has counted
+                sums += map(_luma_checksum, decoder.decode(packet))
+                continue
+            check_memory(stream)
         return sums
 
     if not ending:
@@ -42,3 +48,7 @@ def check_last_frame(stream: av.VideoStream, footage: Footage, heartbeat: Heartb
     is_headers_only = len(ending[-1]) > len(DELIMITER) and not SLICE.search(ending[-1])
     if is_headers_only or checksums(b"\x55" * 64) != checksums(b"\xaa" * 64):
         raise BadVideoError(CUT)
+
+
+def _luma_checksum(frame: av.VideoFrame) -> int:
+    return zlib.crc32(frame.to_ndarray(format="gray", **readable_matrix(frame)).tobytes())

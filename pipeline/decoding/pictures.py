@@ -10,6 +10,14 @@ from av.video.plane import VideoPlane
 from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image
 
+from framesift.pipeline.decoding.corrections.colours import (
+    check_colours,
+    has_odd_colours,
+    ordinary_rgb,
+    readable_matrix,
+)
+from framesift.pipeline.decoding.corrections.container import Crop, crop_of
+from framesift.pipeline.decoding.corrections.trimming import trimmed
 from framesift.pipeline.decoding.frames import check_size
 from framesift.schemas.recipe import Framing
 
@@ -25,17 +33,20 @@ EXACT = Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
 class LumaRows:
     """Evenly spaced rows of each frame's luma, at the first frame's size. They estimate a difference without bias."""
 
-    def __init__(self, first: av.VideoFrame) -> None:
+    def __init__(self, first: av.VideoFrame, crop: Crop) -> None:
         self.width, self.height = first.width, first.height
         self.format = first.format.name if first.format.name in PLAIN_LUMA else "gray"
-        self.step = max(first.height // LUMA_ROWS, 1)
+        top, bottom = crop.top, first.height - crop.bottom
+        step = max((bottom - top) // LUMA_ROWS, 1)
+        self.window = np.s_[top + step // 2 : bottom : step, crop.left : first.width - crop.right]
         self.reformatter = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
         if (frame.width, frame.height, frame.format.name) != (self.width, self.height, self.format):
             check_size(frame.width, frame.height)
-            frame = self.reformatter.reformat(frame, self.width, self.height, self.format, threads=1)
-        return _pixels(frame.planes[0])[self.step // 2 :: self.step]
+            matrix = readable_matrix(frame)
+            frame = self.reformatter.reformat(frame, self.width, self.height, self.format, threads=1, **matrix)
+        return _pixels(frame.planes[0])[self.window]
 
 
 def mean_differences(rows: np.ndarray) -> np.ndarray:
@@ -53,16 +64,19 @@ class Orientation:
     is_mirrored: bool
     quarter_turns: int
     pixel_aspect: Fraction
+    crop: Crop
 
     @staticmethod
     def of(first: av.VideoFrame, stream: av.VideoStream) -> "Orientation":
+        check_colours(first, stream)
+        crop = crop_of(stream).within(first)
         aspect = stream.sample_aspect_ratio or Fraction(1)
         aspect = aspect if 0.125 <= aspect <= 8 and abs(aspect - 1) > 0.01 else Fraction(1)  # broken, or mere rounding
         matrix = first.side_data.get("DISPLAYMATRIX")
         if matrix is None:
-            return Orientation(False, 0, aspect)
+            return Orientation(False, 0, aspect, crop)
         a, b, _, c, d, *_ = np.frombuffer(matrix, np.int32).tolist()  # type: ignore[call-overload]
-        return Orientation(a * d < b * c, round(-math.atan2(b, a) / (math.pi / 2)), aspect)
+        return Orientation(a * d < b * c, round(-math.atan2(b, a) / (math.pi / 2)), aspect, crop)
 
 
 class Resizer:
@@ -75,22 +89,34 @@ class Resizer:
         self.reformatter = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        self.shape = self.shape or (max(round(frame.width * self.orientation.pixel_aspect), 1), frame.height)
-        picture = (self._through_pillow if self.framing == "hcrn" else self._in_one_step)(frame, self.shape)
+        self.shape = self.shape or self._shown_shape(frame)
+        frame = trimmed(frame, self.orientation.crop)
+        if has_odd_colours(frame):
+            picture = ordinary_rgb(frame, self.reformatter, self.shape, self.filter)
+        else:
+            picture = (self._through_pillow if self.framing == "hcrn" else self._in_one_step)(frame, self.shape)
         if self.orientation.is_mirrored:
             picture = picture[:, ::-1]
         turns = self.orientation.quarter_turns
         return np.rot90(picture, turns, (1, 2)) if turns else picture
 
+    def _shown_shape(self, frame: av.VideoFrame) -> tuple[int, int]:
+        left, right, top, bottom = self.orientation.crop.within(frame)
+        return max(round((frame.width - left - right) * self.orientation.pixel_aspect), 1), frame.height - top - bottom
+
     def _in_one_step(self, frame: av.VideoFrame, shape: tuple[int, int]) -> np.ndarray:
         # swscale writes planes twice as fast as interleaved RGB, and the values are the same.
-        resized = self.reformatter.reformat(frame, *shape, "gbrp", interpolation=self.filter, threads=1)
+        resized = self.reformatter.reformat(
+            frame, *shape, "gbrp", interpolation=self.filter, threads=1, **readable_matrix(frame)
+        )
         green, blue, red = map(_pixels, resized.planes)
         return np.array([red, green, blue])
 
     def _through_pillow(self, frame: av.VideoFrame, shape: tuple[int, int]) -> np.ndarray:
         """The ffmpeg program's RGB and Pillow's bicubic filter, as HCRN's code has them."""
-        rgb = self.reformatter.reformat(frame, format="rgb24", interpolation=Interpolation.BICUBIC, threads=1)
+        rgb = self.reformatter.reformat(
+            frame, format="rgb24", interpolation=Interpolation.BICUBIC, threads=1, **readable_matrix(frame)
+        )
         return np.asarray(Image.fromarray(rgb.to_ndarray()).resize(shape, Image.Resampling.BICUBIC)).transpose(2, 0, 1)
 
 

@@ -132,9 +132,11 @@ class DecoderPool:
         """`read_video` on the next free decoder, and the seconds that it took there."""
         with suppress(DecoderLost, MemoryError), self._borrow(1) as (decoder,):
             start = time.perf_counter()
-            # To FFmpeg, a read that fails can look like damage, so a rejection must come twice.
+            # To FFmpeg, a read that fails can look like damage, so a rejection or a blemish must come twice.
             with suppress(BadVideoError):
-                return decoder.read((footage, where, needs, self.budget)), time.perf_counter() - start
+                reading = decoder.read((footage, where, needs, self.budget))
+                if isinstance(where, Points) or not reading.points.patched_frames:
+                    return reading, time.perf_counter() - start
             return decoder.read((footage, where, needs, self.budget)), time.perf_counter() - start
         # The others may have taken the memory or the processor, so it gets one more try with all of both.
         with self._borrow(len(self.decoders)) as decoders:

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, check_unchanged_since
+from framesift.pipeline.decoding.damage.blemishes import without_damage
 from framesift.pipeline.decoding.frames import Heartbeat, checked_frames, open_video
 from framesift.pipeline.decoding.pictures import Orientation, Resizer
 from framesift.pipeline.decoding.samplers import frames_around, sample_points
-from framesift.pipeline.decoding.scanning import Numbered, frames_from_start, scan_video, scanned_frames
+from framesift.pipeline.decoding.scanning import Numbered, Scan, frames_from_start, scan_video, scanned_frames
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.recipe import Framing, Sampler
 
@@ -31,6 +33,8 @@ class Points:
     duration: float
     frame_index: np.ndarray
     timestamp: np.ndarray
+    patched_frames: int = 0
+    decoding_version: int = DECODING_VERSION
 
 
 @dataclass(frozen=True)
@@ -49,18 +53,30 @@ def read_video(
 ) -> Reading:
     """Places sample points, unless they are given, and returns the pictures that are needed at each."""
     if isinstance(where, Points):
+        check_unchanged_since(where.decoding_version, footage, heartbeat)
+        if not needs:
+            return Reading(where, {})
         with open_video(footage) as stream:
             orientation = Orientation.of(next(checked_frames(stream)), stream)
         gallery = Gallery(where, needs, orientation)
         return Reading(where, gallery.fill(frames_from_start(footage, gallery.numbers, heartbeat)))
 
     scan = scan_video(footage, budget if needs else 0, heartbeat)
-    differences, times = np.array(scan.differences), scan.times()
-    frame_index = sample_points(differences, where)
-    points = Points(len(times), float(times[-1]) + scan.frame_period, frame_index, times[frame_index])
+    (frame_index, differences), times = _clear_of_damage(scan, where), scan.times()
+    duration = float(times[-1]) + scan.frame_period
+    points = Points(len(times), duration, frame_index, times[frame_index], scan.patched_frames)
     gallery = Gallery(points, needs, scan.orientation)
     pixels = gallery.fill(scanned_frames(footage, scan, gallery.numbers, heartbeat)) if needs else {}
     return Reading(points, pixels, differences)
+
+
+def _clear_of_damage(scan: Scan, sampler: Sampler) -> tuple[np.ndarray, np.ndarray]:
+    """The sample points, and the differences that they go by. The sampler is shown only frames that it may pick."""
+    differences = np.array(scan.differences)
+    if not scan.patched or sampler.kind == "hcrn":
+        return sample_points(differences, sampler), differences
+    differences, fit = without_damage(differences, scan.patched, scan.key_frames)
+    return fit[sample_points(differences[fit[:-1]], sampler)].astype(np.int32), differences
 
 
 class Gallery:

@@ -14,6 +14,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
+from framesift.pipeline.decoding.damage.blemishes import check_patches, patches
 from framesift.pipeline.decoding.frames import (
     Heartbeat,
     check_length,
@@ -45,6 +46,8 @@ class Scan:
     differences: array = field(default_factory=lambda: array("d"))
     stamps: array = field(default_factory=lambda: array("d"))  # NaN where a frame has none
     key_frames: array = field(default_factory=lambda: array("q"))
+    patched: list[int] = field(default_factory=list)  # the numbers of frames that are damaged, or follow lost ones
+    patched_frames: int = 0  # with the lost ones
     # When frames aren't kept, a checksum of each lets the second pass prove that it found the same ones.
     signatures: array = field(default_factory=lambda: array("L"))
 
@@ -70,7 +73,8 @@ def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat) -> Scan:
         if first is None:
             raise BadVideoError("no frame of it can be decoded; get it again, or convert it")
         period = 1 / float(stream.guessed_rate or USUAL_RATE)
-        scan = Scan(Orientation.of(first, stream), LumaRows(first), period, float(stream.time_base or 0))
+        orientation = Orientation.of(first, stream)
+        scan = Scan(orientation, LumaRows(first, orientation.crop), period, float(stream.time_base or 0))
         if claimed_frames(stream) * _bytes_of(first) > 1.1 * budget:
             scan.kept = None  # filling the budget only to drop it all would cost time and memory
         previous: list[np.ndarray] = []
@@ -80,6 +84,8 @@ def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat) -> Scan:
             scan.differences.extend(mean_differences(rows).tolist())
             previous = [rows[-1]]
             scan.key_frames.extend(number for number, frame in enumerate(burst, len(scan.stamps)) if frame.key_frame)
+            scan.patched += (number for number, frame in enumerate(burst, len(scan.stamps)) if patches(frame))
+            scan.patched_frames += sum(map(patches, burst))
             scan.stamps.extend(math.nan if frame.pts is None else frame.pts for frame in burst)
             if scan.kept is None:
                 scan.signatures.extend(map(_signature, rows[-len(burst) :]))
@@ -89,6 +95,7 @@ def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat) -> Scan:
                 scan.signatures.extend(_signature(scan.luma(kept)) for kept in scan.kept)
                 scan.kept = None
         check_last_frame(stream, footage, heartbeat)
+        check_patches(scan.patched_frames, len(scan.stamps))
         return scan
 
 

@@ -12,8 +12,10 @@ from msgspec.structs import replace
 
 from framesift.models.hardware import resolve_devices, usable_cores, usable_memory
 from framesift.models.runtime.network import fastest_precision
+from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, OutdatedError
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Reading
+from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.sources import fetched, storable
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker.lanes import Inference, coarsest
@@ -111,21 +113,28 @@ class Extractor:
             video = replace(video, **content._asdict())
             reused = self.earlier.reuse(video) if self.earlier else Reused()
             self.spent("fetching", time.perf_counter() - start)
-            needs = {name: need for name, need in self.needs.items() if name not in reused.streams}
-            if reused.points and not needs:
-                return video, Reading(reused.points, {}), reused
             try:
-                reading, seconds = self.decoders.read(footage, reused.points or self.recipe.sampler, needs)
+                return video, *self._decode(footage, reused)
             except BadVideoError as error:
                 return replace(video, status="rejected", reason=str(error)), None, reused
-            self.spent("decoding", seconds)
-            return video, reading, reused
+
+    def _decode(self, footage: Footage, reused: Reused) -> tuple[Reading, Reused]:
+        needs = {name: need for name, need in self.needs.items() if name not in reused.streams}
+        if reused.points and reused.points.decoding_version == DECODING_VERSION and not needs:
+            return Reading(reused.points, {}), reused
+        try:
+            reading, seconds = self.decoders.read(footage, reused.points or self.recipe.sampler, needs)
+        except OutdatedError:
+            return self._decode(footage, Reused())
+        self.spent("decoding", seconds)
+        return reading, reused
 
     def _infer(self, video: Record, reading: Reading, reused: Reused) -> Outcome:
         inferred, points = self.inference.run(reading.pixels), reading.points
         self.spent("networks", inferred.seconds)
         precision = coarsest([inferred.precision, reused.precision])
         record = replace(video, status="stored", frames=points.frames, duration=points.duration, precision=precision)
+        record = replace(record, patched_frames=points.patched_frames, decoding_version=DECODING_VERSION)
         streams = inferred.streams | reused.streams
         return Outcome(record, VideoFeatures(video.id, streams, points.frame_index, points.timestamp))
 

@@ -36,5 +36,6 @@ class EarlierStore:
             rows = {name: self.store.read([old.id], name)[0] for name in ("frame_index", "timestamp", *names)}
         except DamagedStoreError:
             return Reused()
-        points = Points(old.frames, old.duration, rows.pop("frame_index"), rows.pop("timestamp"))
+        frame_index, timestamp = rows.pop("frame_index"), rows.pop("timestamp")
+        points = Points(old.frames, old.duration, frame_index, timestamp, old.patched_frames, old.decoding_version)
         return Reused(points, rows, cast(Precision, old.precision) if rows else "float32")

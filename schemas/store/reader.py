@@ -102,11 +102,18 @@ class Store(Mapping[str, VideoFeatures]):
         """How many videos were computed in each."""
         return dict(Counter(self._stored["precision"].to_pylist()))
 
+    def patched_frames(self) -> dict[str, int]:
+        """For each video that has any, how many of its frames the decoder had to patch up or leave out."""
+        blemished = self._stored.select(["id", "patched_frames"])
+        blemished = blemished.filter(blemished["patched_frames"].cast(pa.bool_()))
+        return dict(zip(blemished["id"].to_pylist(), blemished["patched_frames"].to_pylist(), strict=True))
+
     def info(self) -> dict[str, Any]:
         """What `framesift info --json` prints."""
         return {
             "videos": len(self),
             "rejected": [{"id": video_id, "reason": reason} for video_id, reason in self.index.rejections().items()],
+            "patched": [{"id": video_id, "patched_frames": count} for video_id, count in self.patched_frames().items()],
             "pending": len(self.index.where("pending", "damaged")["id"].unique()),
             "recipe": msgspec.to_builtins(self.recipe),
             "fingerprint": self.recipe.fingerprint,

@@ -1,9 +1,12 @@
 """One fact about one video, and the Parquet files that hold such facts."""
 
+import json
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -26,9 +29,11 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     precision: str | None = None
     checksums: list[int] | None = None  # CRC-32 of the row in each numeric array, in order of the arrays' names
     reason: str | None = None
+    patched_frames: int = 0  # that the decoder had to patch up or leave out
+    decoding_version: int = 0  # of the rules by which its pictures were made; 0 for those of framesift 0.2.0
 
 
-SCHEMA = pa.schema(
+FILE_SCHEMA = pa.schema(
     {
         "id": pa.large_string(),
         "status": pa.large_string(),
@@ -47,6 +52,9 @@ SCHEMA = pa.schema(
         "reason": pa.large_string(),
     }
 )
+# framesift 0.2.0 takes a file with other columns for a damaged one, so later fields go into the file's metadata.
+LATER_FIELDS = ("patched_frames", "decoding_version")
+SCHEMA = pa.schema([*FILE_SCHEMA, *((name, pa.int64()) for name in LATER_FIELDS)])
 
 
 def to_table(records: Sequence[Record]) -> pa.Table:
@@ -59,6 +67,9 @@ def from_table(table: pa.Table) -> Iterator[Record]:
 
 
 def to_parquet(table: pa.Table) -> bytes:
+    runs = json.dumps({name: _to_runs(table[name]) for name in LATER_FIELDS}).encode()
+    metadata = (table.schema.metadata or {}) | {b"fields": runs, b"fields_crc32": b"%d" % zlib.crc32(runs)}
+    table = table.select(FILE_SCHEMA.names).replace_schema_metadata(metadata)
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
     return sink.getvalue().to_pybytes()
@@ -73,6 +84,27 @@ def from_parquet(data: bytes) -> pa.Table:
         raise
     except (OSError, pa.ArrowException) as error:
         raise ValueError(str(error)) from error
-    if not table.schema.equals(SCHEMA):
+    if not table.schema.equals(FILE_SCHEMA):
         raise ValueError("it has other columns than an index")
-    return table
+    metadata = table.schema.metadata or {}
+    text, checksum = metadata.pop(b"fields", b""), metadata.pop(b"fields_crc32", b"0")
+    if int(checksum) != zlib.crc32(text):
+        raise ValueError("its metadata is not what was written")
+    runs = json.loads(text or "{}")
+    later = [_from_runs(runs.get(name, [[0, len(table)]])) for name in LATER_FIELDS]
+    return pa.table([*table.columns, *later], schema=SCHEMA.with_metadata(metadata))
+
+
+# These two go around PyArrow's usual conversions, which import pandas.
+
+
+def _to_runs(column: pa.ChunkedArray) -> list[list[int]]:
+    """[value, how many records in a row have it]"""
+    values = np.array(column.to_pylist(), np.int64)
+    starts = np.flatnonzero(np.diff(values, prepend=-1))
+    return np.column_stack([values[starts], np.diff(starts, append=len(values))]).tolist()
+
+
+def _from_runs(runs: list[list[int]]) -> pa.Array:
+    values = np.repeat(*np.array(runs, np.int64).reshape(-1, 2).T)
+    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(values)])

@@ -108,10 +108,13 @@ def _gif(data: Bytes) -> bool:
 
     position = after_palette(data[10], 13)
     while data[position] in b"!,":  # an extension or an image; the trailer ends the file
-        position = position + 2 if data[position] in b"!" else after_palette(data[position + 9], position + 10) + 1
+        is_image = data[position] in b","
+        position = after_palette(data[position + 9], position + 10) + 1 if is_image else position + 2
         while length := data[position]:
             position += length + 1
         position += 1
+        if is_image and position == len(data):  # some writers leave the trailer out
+            return False
     return data[position] == 0 and data.find(b";", position) < 0
 
 

@@ -176,15 +176,16 @@ def test_a_capture_that_starts_between_key_frames_is_read_from_the_next(tmp_path
     assert read(path).points.frames == 48
 
 
-def test_patched_up_pictures_are_not_passed_on(tmp_path):
+def test_a_patched_up_picture_is_counted_and_not_picked(tmp_path):
     path = write_video(tmp_path / "damaged.mp4", FOOTAGE)
     with av.open(path) as container:
         key = [packet for packet in container.demux() if packet.is_keyframe][2]
     data = bytearray(path.read_bytes())
     data[key.pos + 100 : key.pos + 400] = random.Random(0).randbytes(300)
     path.write_bytes(data)
-    with pytest.raises(BadVideoError, match="damaged"):
-        read(path)
+    reading = read(path)
+    assert reading.points.patched_frames == 1
+    assert error(shown(reading), [FOOTAGE[point] for point in reading.points.frame_index]) < 3
 
 
 @pytest.mark.parametrize("mirror", [False, True])

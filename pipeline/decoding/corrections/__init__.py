@@ -1,0 +1,1 @@
+"""What a player does to decoded frames before it shows them."""
