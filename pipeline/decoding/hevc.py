@@ -34,7 +34,7 @@ def check_last_frame(stream: av.VideoStream, footage: Footage, heartbeat: Heartb
         decoder = av.CodecContext.create("hevc", "r")
         decoder.extradata, decoder.thread_count = stream.codec_context.extradata, 1
         packets = [*map(av.Packet, ending[:-1]), av.Packet(ending[-1] + filling), None]
-        sums = []
+        sums: list[int] = []
         for packet in packets:
             heartbeat()
             with suppress(*BAD_DATA):  # a blemish, which the scan has counted
@@ -51,4 +51,4 @@ def check_last_frame(stream: av.VideoStream, footage: Footage, heartbeat: Heartb
 
 
 def _luma_checksum(frame: av.VideoFrame) -> int:
-    return zlib.crc32(frame.to_ndarray(format="gray", **readable_matrix(frame)).tobytes())
+    return zlib.crc32(frame.reformat(format="gray", **readable_matrix(frame)).to_ndarray().tobytes())

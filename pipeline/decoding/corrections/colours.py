@@ -25,14 +25,14 @@ KNEE = 0.75  # the share of white's light above which tones are squeezed, to mak
 
 # Red's and blue's shares of luminance.
 BT709_SHARES, BT2020_SHARES = (0.2126, 0.0722), (0.2627, 0.0593)
-SHARES = {
+SHARES: dict[int, tuple[float, float]] = {
     ColorPrimaries.BT709: BT709_SHARES,
     ColorPrimaries.BT470BG: (0.2220, 0.0713),
     ColorPrimaries.SMPTE170M: (0.2124, 0.0866),
     ColorPrimaries.SMPTE432: (0.2290, 0.0793),
 }
 BT2020_TO_BT709 = np.array([[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]])
-TO_BT709 = {
+TO_BT709: dict[int, np.ndarray] = {
     ColorPrimaries.BT709: np.eye(3),
     ColorPrimaries.SMPTE432: np.array([[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]]),
 }

@@ -35,7 +35,7 @@ def _find(stream: av.VideoStream, side_data: str) -> re.Match[str] | None:
     av.logging.set_level(av.logging.INFO)
     av.logging.set_skip_repeated(False)
     try:
-        description = stream.container.dumps_format()
+        description = stream.container.dumps_format()  # type: ignore[attr-defined]
     finally:
         av.logging.set_level(level)
         av.logging.set_skip_repeated(skips_repeats)

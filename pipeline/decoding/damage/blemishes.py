@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from typing import cast
 
 import av
 import numpy as np
@@ -21,7 +22,7 @@ def note_patches(frame: av.VideoFrame, count: int) -> None:
 
 def patches(frame: av.VideoFrame) -> int:
     """How many damaged frames this one stands for: itself, and those next to it that couldn't be decoded at all."""
-    return frame.opaque or 0
+    return cast(int, frame.opaque or 0)
 
 
 def check_patches(patched: int, frames: int) -> None:
