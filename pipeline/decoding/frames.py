@@ -87,10 +87,9 @@ def checked_frames(stream: av.VideoStream, packets: Iterable[av.Packet] | None =
             is_last_packet_damaged = count > 0
             continue
         for frame in frames:
-            is_last_packet_damaged |= frame.is_corrupt or patches(frame) > 0
-            if frame.is_corrupt or lost or is_after_gap:
-                check_memory(stream)
-                note_patches(frame, max(lost + frame.is_corrupt, 1))
+            is_last_packet_damaged |= patches(frame) > 0
+            if lost or is_after_gap:
+                note_patches(frame, lost or int(not patches(frame)))
                 lost, is_after_gap = 0, False
             if (count := count + 1) > MAX_FRAMES:
                 raise BadVideoError(TOO_LONG)
@@ -130,18 +129,28 @@ def check_length(stream: av.VideoStream, footage: Footage, heartbeat: Heartbeat)
 
 def _decoded(stream: av.VideoStream, packet: av.Packet) -> list[av.VideoFrame] | None:
     """None when the packet's bytes make no picture."""
-    with suppress(*BAD_DATA):
-        return stream.decode(packet)
+    try:
+        frames = stream.decode(packet)
+    except BAD_DATA:
+        frames = None
+    if frames is not None and not any(frame.is_corrupt for frame in frames):
+        return frames
+    if stream.codec_context.codec.intra_only and packet.size:
+        frames = _decoded_alone(stream, packet) or frames
+    for frame in frames or ():
+        note_patches(frame, int(frame.is_corrupt or stream.codec_context.codec.intra_only))
     check_memory(stream)
-    if stream.codec_context.name == "mjpeg":
-        # A new decoder takes what there is of it. One that has been used would fill the rest with any earlier picture.
-        lenient = av.CodecContext.create("mjpeg", "r")
-        lenient.width, lenient.height = stream.codec_context.width, stream.codec_context.height
-        lenient.extradata, lenient.options = stream.codec_context.extradata, {"max_pixels": str(2 * MAX_PIXELS)}
-        with suppress(*BAD_DATA):
-            for frame in lenient.decode(packet):
-                note_patches(frame, 1)
-                return [frame]
+    return frames
+
+
+def _decoded_alone(stream: av.VideoStream, packet: av.Packet) -> list[av.VideoFrame] | None:
+    """What there is of a damaged picture. A decoder that has been used would fill its holes with any earlier one."""
+    decoder = cast(av.VideoCodecContext, av.CodecContext.create(stream.codec_context.codec))
+    for name in ("width", "height", "extradata", "codec_tag", "bits_per_coded_sample", "thread_count"):
+        setattr(decoder, name, getattr(stream.codec_context, name))
+    decoder.options = {"max_pixels": str(2 * MAX_PIXELS)}
+    with suppress(*BAD_DATA):
+        return decoder.decode(packet)
     return None
 
 

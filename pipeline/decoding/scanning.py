@@ -95,7 +95,11 @@ def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat) -> Scan:
                 scan.signatures.extend(_signature(scan.luma(kept)) for kept in scan.kept)
                 scan.kept = None
         check_last_frame(stream, footage, heartbeat)
-        check_patches(scan.patched_frames, len(scan.stamps))
+        if scan.patched:
+            times = scan.times()
+            check_patches(
+                scan.patched_frames, scan.patched, times, _unstamped_loss(stream, footage, times[-1] + period)
+            )
         return scan
 
 
@@ -123,6 +127,18 @@ def frames_from_start(footage: Footage, numbers: Sequence[int], heartbeat: Heart
             if number == numbers[-1]:
                 return
     raise BadVideoError("it gives fewer frames when decoded again; re-encode it")
+
+
+def _unstamped_loss(stream: av.VideoStream, footage: Footage, seconds: float) -> float:
+    """About how many seconds are missing from a file whose frames are timed only by their order."""
+    if stream.container.format.name == "avi":
+        return max(stream.frames * float(stream.time_base or 0) - seconds, 0)
+    if not stream.container.format.flags & av.format.Flags.no_timestamps.value:
+        return 0
+    with open_video(footage) as again:  # in a bare stream, a hole becomes part of one outsize packet
+        sizes = [packet.size for packet in packets_of(again)]
+    hole = max(max(sizes[1:]) - max(sizes[0], sorted(sizes)[-2]), 0)
+    return seconds * hole / (sum(sizes) - hole)
 
 
 def _in_bursts(frames: Iterator[av.VideoFrame], count: int) -> Iterator[list[av.VideoFrame]]:

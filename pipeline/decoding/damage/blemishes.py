@@ -10,10 +10,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from framesift.schemas.errors import BadVideoError
 
-MAX_PATCHED_SHARE = 0.1
+MAX_PATCHED_SHARE, MAX_MISSING_SHARE = 0.1, 0.25
 A_FEW = 3  # frames, which are allowed in a short video too
 NEIGHBOURS = 4  # on each side: those that tell a difference's usual size, and those that reordering can draw in
 VISIBLE_JUMP = 3.0  # levels of luma, over the whole picture
+WAY_OUT = "get it again, or re-encode it to keep what is left"
 
 
 def note_patches(frame: av.VideoFrame, count: int) -> None:
@@ -25,11 +26,17 @@ def patches(frame: av.VideoFrame) -> int:
     return cast(int, frame.opaque or 0)
 
 
-def check_patches(patched: int, frames: int) -> None:
-    if patched > max(MAX_PATCHED_SHARE * frames, min(A_FEW, frames // 2)):
-        raise BadVideoError(
-            "over a tenth of its frames are damaged; get it again, or re-encode it to keep what is left"
-        )
+def check_patches(count: int, patched: Sequence[int], times: np.ndarray, unstamped_loss: float) -> None:
+    """A demuxer passes over what it can't make out, so a large hole may leave just one patched frame, at its edge."""
+    if count > max(MAX_PATCHED_SHARE * len(times), min(A_FEW, len(times) // 2)):
+        raise BadVideoError(f"over a tenth of its frames are damaged; {WAY_OUT}")
+    steps = np.diff(times)
+    period = np.median(steps)
+    beside_damage = np.unique(np.add.outer(patched, np.arange(-NEIGHBOURS, NEIGHBOURS)).clip(0, len(steps) - 1))
+    holes = steps[beside_damage][steps[beside_damage] > 1.5 * period] - period
+    missing, seconds = holes.sum() + unstamped_loss, times[-1] + period + unstamped_loss
+    if missing > max(MAX_MISSING_SHARE * seconds, (A_FEW + 0.5) * period):
+        raise BadVideoError(f"over a quarter of it is lost to damage; {WAY_OUT}")
 
 
 def without_damage(

@@ -110,6 +110,27 @@ def test_a_tenth_of_the_frames_or_three_may_be_damaged(codec, frames, most, tmp_
         read(halved(tmp_path / "b.mov", codec, (1, *most), scene))
 
 
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.ts", "mpeg2video"), ("a.mp4", "libx264"), ("a.avi", "mjpeg"), ("a.m2v", "mpeg2video")]
+)
+def test_a_large_hole_is_no_blemish_though_only_its_edge_is_patched(name, codec, tmp_path):
+    with av.open(path := halved(tmp_path / name, codec, ())) as file:
+        packets = list(file.demux())
+    start, end = packets[10].pos + packets[10].size // 2, packets[30].pos - 8
+    path.write_bytes((whole := path.read_bytes())[:start].ljust(end, b"\0") + whole[end:])
+    with pytest.raises(BadVideoError, match="damage"):
+        read(path)
+
+
+def test_a_patch_is_the_same_however_its_frame_is_reached(tmp_path):
+    def spoil(number, data):
+        return data[:-400] + random.Random(0).randbytes(400) if number == 20 else data
+
+    write(path := tmp_path / "a.mov", PANNING, "prores", "yuv422p10le", {}, spoil)
+    assert read(path).points.patched_frames == 1
+    assert_every_way_agrees(path)
+
+
 def test_a_damaged_last_frame_is_a_cut_where_the_file_does_not_state_its_end(tmp_path):
     assert read(halved(tmp_path / "a.mkv", "mpeg2video", [39])).points.patched_frames == 1
     with pytest.raises(BadVideoError, match="cut short"):
