@@ -133,7 +133,7 @@ def _unstamped_loss(stream: av.VideoStream, footage: Footage, seconds: float) ->
     """About how many seconds are missing from a file whose frames are timed only by their order."""
     if stream.container.format.name == "avi":
         return max(stream.frames * float(stream.time_base or 0) - seconds, 0)
-    if not stream.container.format.flags & av.format.Flags.no_timestamps.value:
+    if av.format.Flags.no_timestamps not in av.format.Flags(stream.container.format.flags):
         return 0
     with open_video(footage) as again:  # in a bare stream, a hole becomes part of one outsize packet
         sizes = [packet.size for packet in packets_of(again)]

@@ -16,7 +16,9 @@ import tenacity
 from framesift.pipeline import extract, sample_video
 from framesift.pipeline.decoding import pool
 from framesift.pipeline.inputs.collection import find_videos
-from framesift.schemas import FramesiftError, open_store
+from framesift.pipeline.inputs.footage import Footage
+from framesift.pipeline.preview import read_picked
+from framesift.schemas import FramesiftError, Sampler, open_store
 from framesift.schemas.io import files, retries
 from framesift.schemas.io.scratch import scratch_folder
 from tests import faults
@@ -32,7 +34,8 @@ from framesift.schemas import Sampler
 
 def outcome():
     try:
-        return read_video(Footage(sys.argv[1]), Sampler(), {"a": Need((0,), 32)}, budget=0).points.frames
+        points = read_video(Footage(sys.argv[1]), Sampler(), {"a": Need((0,), 32)}, budget=0).points
+        return points.frames - points.patched_frames
     except Exception as error:
         return type(error).__name__
 
@@ -87,6 +90,20 @@ def test_our_own_faults_leave_a_video_pending(videos, store, expected, monkeypat
     monkeypatch.undo()
     assert extract(videos, store).extracted == 4
     assert_same(store, expected | dict.fromkeys(names, expected["v00.mp4"]))
+
+
+def test_a_blemish_that_is_gone_at_a_second_read_is_not_recorded(videos, monkeypatch):
+    whole, read = (videos / "v00.mp4").read_bytes(), pool.Decoder.read
+    versions, counts = [whole[:1500] + bytes(200) + whole[1700:], whole], []
+
+    def read_next_version(decoder, arguments):
+        (videos / "v00.mp4").write_bytes(versions.pop(0))
+        counts.append((reading := read(decoder, arguments)).points.patched_frames)
+        return reading
+
+    monkeypatch.setattr(pool.Decoder, "read", read_next_version)
+    reading, _ = read_picked(Footage(str(videos / "v00.mp4")), Sampler())
+    assert counts[0] > 0 and reading.points.patched_frames == 0
 
 
 def test_decoders_work_under_a_default_socket_timeout(videos, request):
