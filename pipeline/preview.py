@@ -7,12 +7,12 @@ import numpy as np
 
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Points, Reading
-from framesift.pipeline.decoding.samplers import smooth
+from framesift.pipeline.decoding.samplers import curve
 from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.sources import fetched, storable
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.io.locations import Location, absolute
-from framesift.schemas.recipe import Sampler
+from framesift.schemas.recipe import DEFAULT_SAMPLER, Sampler
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,14 +20,15 @@ class Sampling:
     frames: int
     frame_index: np.ndarray
     timestamp: np.ndarray
-    differences: np.ndarray  # between frames j and j + 1, in levels of luma
-    saliency: np.ndarray  # the same, smoothed
+    differences: np.ndarray  # between frames j and j + 1, as the sampler measures them
+    saliency: np.ndarray  # the curve that it makes of them
     pictures: list[np.ndarray]  # the picked frames, upright RGB
 
     @property
     def plot_height(self) -> float:
         """Where a plot of the curves ends. A cut's spike would flatten the curve that matters."""
-        return 1.05 * min(self.differences.max(initial=0), 3 * self.saliency.max(initial=0)) or 1
+        top = self.saliency.max(initial=0)
+        return 1.05 * float(np.clip(self.differences.max(initial=0), top, 3 * top)) or 1
 
 
 def sample_video(video: Location, sampler: Sampler | None = None, *, pictures: bool = True) -> Sampling:
@@ -35,7 +36,7 @@ def sample_video(video: Location, sampler: Sampler | None = None, *, pictures: b
     url = absolute(video)
     try:
         with fetched(url) as (footage, _):
-            return sample_file(footage, sampler or Sampler(), pictures)
+            return sample_file(footage, sampler or DEFAULT_SAMPLER, pictures)
     except BadVideoError as error:
         raise BadVideoError(f"Can't use {storable(url)}: {error}.") from None
     except FileNotFoundError:
@@ -45,7 +46,7 @@ def sample_video(video: Location, sampler: Sampler | None = None, *, pictures: b
 def sample_file(footage: Footage, sampler: Sampler, pictures: bool = True) -> Sampling:
     reading, picked = read_picked(footage, sampler, pictures)
     points, differences = reading.points, reading.differences
-    saliency = smooth(differences, sampler.window)
+    saliency = curve(differences, sampler)
     return Sampling(points.frames, points.frame_index, points.timestamp, differences, saliency, picked)
 
 

@@ -17,13 +17,13 @@ IMPORTED = "imported"  # stands for the network of features that other code made
 
 # How frames become a network's pictures. "hcrn" resizes as that code does, and copies its slip on very short videos.
 Framing = Literal["standard", "hcrn"]
-SamplerKind = Literal["saliency", "uniform", "hcrn"]
+SamplerKind = Literal["events", "saliency", "uniform", "hcrn"]
 
 
 class Sampler(Struct, frozen=True, forbid_unknown_fields=True):
-    """Where a video's sample points go. `window` is the paper's s, half the width of the smoothing."""
+    """Where a video's sample points go. `window` is the paper's s, half the width of `saliency`'s smoothing."""
 
-    kind: SamplerKind = "saliency"
+    kind: SamplerKind = "saliency"  # as in programs and recipe files from before `events`, whose stores must still grow
     samples: Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] = 8
     window: Annotated[int, Meta(ge=1, le=1024)] = 16
 
@@ -33,6 +33,9 @@ class Sampler(Struct, frozen=True, forbid_unknown_fields=True):
             return msgspec.convert(msgspec.to_builtins(self) | fields, Sampler, strict=False)
         except msgspec.ValidationError as error:
             raise UsageError(f"Bad sampler setting: {error}") from error
+
+
+DEFAULT_SAMPLER = Sampler("events")
 
 
 class Stream(Struct, frozen=True, forbid_unknown_fields=True):
@@ -69,6 +72,11 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
         return (self.sampler.samples, *self.streams[stream].shape)
 
     @property
+    def oldest_format(self) -> int:
+        """That a store or a run with this recipe can have. Readers of format 1 would take `events` for damage."""
+        return 2 if self.sampler.kind == "events" else 1
+
+    @property
     def fingerprint(self) -> str:
         return hashlib.sha256(msgspec.json.encode(self.identity(), order="sorted")).hexdigest()[:16]
 
@@ -89,7 +97,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
 
 class SamplerChanges(TypedDict, total=False):
     samples: Annotated[int | None, Flag("Sample points for each video, up to 256.", shown="8")]
-    sampler: Annotated[SamplerKind | None, Flag("How to place them.", shown="saliency")]
+    sampler: Annotated[SamplerKind | None, Flag("How to place them.", shown="events")]
 
 
 class RecipeChanges(SamplerChanges, total=False):

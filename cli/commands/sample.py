@@ -8,13 +8,13 @@ from typer import Option
 
 from framesift import pipeline
 from framesift.cli.commands.keywords import with_flags
-from framesift.schemas.recipe import Sampler, SamplerChanges
+from framesift.schemas.recipe import DEFAULT_SAMPLER, SamplerChanges
 
 
 @with_flags(SamplerChanges)
 def sample(
     video: str,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, with the saliency curve.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with the sampler's curve as `saliency`.")] = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the curve with its picked frames.")] = None,
     frames: Annotated[Path | None, Option(metavar="DIR", help="Save the picked frames as PNG.")] = None,
     **options: Any,
@@ -23,7 +23,7 @@ def sample(
     from PIL import Image
 
     found = pipeline.sample_video(
-        video, Sampler().changed(cast(SamplerChanges, options)), pictures=bool(plot or frames)
+        video, DEFAULT_SAMPLER.changed(cast(SamplerChanges, options)), pictures=bool(plot or frames)
     )
     if plot:
         from framesift.cli.plots.sampling import plot_sampling

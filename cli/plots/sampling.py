@@ -28,7 +28,7 @@ def plot_sampling(sampling: Sampling, path: Path) -> None:
     curve.plot(sampling.saliency, color=CURVE, linewidth=2, label="saliency")
     edge = curve.get_xaxis_transform()
     curve.vlines(sampling.frame_index, 0, 1, transform=edge, color=POINT, linewidth=1, label="sample point")
-    curve.set(xlabel="frame", ylabel="luma levels", xlim=(-0.5, sampling.frames - 0.5), ylim=(0, sampling.plot_height))
+    curve.set(xlabel="frame", ylabel="change", xlim=(-0.5, sampling.frames - 0.5), ylim=(0, sampling.plot_height))
     curve.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=3, frameon=False)
 

@@ -29,7 +29,7 @@ from framesift.schemas.io.locations import Location
 from framesift.schemas.questions.question import Question, Split
 from framesift.schemas.questions.splits import RunSplits, VideosBySplit, assign_splits, of_split, videos_by_split
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest; a run is written in the oldest that can hold it
 MANIFEST, BEST, LAST, HISTORY, CURVES = "run.json", "best.pt", "last.pt", "history.csv", "curves.png"
 QUESTIONS = "run_questions.jsonl"
 
@@ -37,7 +37,7 @@ QUESTIONS = "run_questions.jsonl"
 class Manifest(Struct, frozen=True, kw_only=True):
     """What is settled before the first epoch."""
 
-    framesift_run_format: int = FORMAT_VERSION
+    framesift_run_format: int
     settings: TrainingSettings
     recipe: Recipe
     data: str  # a fingerprint of the training and validation rows

@@ -15,7 +15,7 @@ FILE_FORMATS = {".json": msgspec.json, ".toml": msgspec.toml, ".yaml": msgspec.y
 MAX_FILE_BYTES = 2**20
 # For the place that msgspec's message ends with, since it doesn't say what would be right there.
 ADVICE = {
-    ".kind`": "Use saliency, uniform or hcrn.",
+    ".kind`": "Use events, saliency, uniform or hcrn.",
     ".grid`": "Use 1, 2, 4 or 7.",
     "$.sampler`": "A sampler has kind, samples and window.",
     "$.streams[...]`": "A stream has network, and may have weights, grid and size.",

@@ -15,8 +15,14 @@ from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe, RecipeChanges, Stre
 DEFAULT_RECIPE = "mstr"
 DEFAULT_GRID = 4
 RECIPES: dict[str, dict[str, Any]] = {
-    "mstr": {"streams": {"appearance": {"network": "resnet101"}, "motion": {"network": "resnext101"}}},
-    "quick": {"streams": {"appearance": {"network": "resnet50"}, "motion": {"network": "resnet50-differences"}}},
+    "mstr": {
+        "sampler": {"kind": "events"},
+        "streams": {"appearance": {"network": "resnet101"}, "motion": {"network": "resnext101"}},
+    },
+    "quick": {
+        "sampler": {"kind": "events"},
+        "streams": {"appearance": {"network": "resnet50"}, "motion": {"network": "resnet50-differences"}},
+    },
     "tmcf": {
         "sampler": {"kind": "uniform", "samples": 20},
         "streams": {"appearance": {"network": "vgg16"}, "motion": {"network": "c3d"}},
@@ -36,7 +42,7 @@ def resolve_recipe(
 
     `offline` is for a dry run: it fetches no weights, and so leaves their checksums open.
     """
-    settings = msgspec.to_builtins(_draft(base or known or DEFAULT_RECIPE))
+    settings = msgspec.to_builtins(_draft(base or known or DEFAULT_RECIPE, known))
     _apply({key: value for key, value in changes.items() if value is not None}, settings)
     try:
         draft = as_draft(settings)
@@ -56,13 +62,17 @@ def resolve_recipe(
     return Recipe(draft.sampler, streams)
 
 
-def _draft(base: Recipe | Location) -> RecipeDraft:
+def _draft(base: Recipe | Location, known: Recipe | None) -> RecipeDraft:
     if isinstance(base, Recipe):
         for stream in base.streams.values():
             find_backbone(stream.network)  # says so when the features were imported
         return msgspec.convert(base, RecipeDraft, from_attributes=True)
     if str(base) in RECIPES:
-        return msgspec.convert(RECIPES[str(base)], RecipeDraft)
+        draft = msgspec.convert(RECIPES[str(base)], RecipeDraft)
+        # These names once meant saliency, and the command that made a store must go on working on it.
+        if draft.sampler.kind == "events" and known and known.sampler.kind == "saliency":
+            draft.sampler = draft.sampler.changed({"sampler": "saliency"})
+        return draft
     if not is_recipe_file(base):
         raise UsageError(
             f"Unknown recipe {redact(str(base))!r}. Use {', '.join(RECIPES)}, "

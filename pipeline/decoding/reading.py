@@ -11,7 +11,7 @@ from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, c
 from framesift.pipeline.decoding.damage.blemishes import without_damage
 from framesift.pipeline.decoding.frames import Heartbeat, checked_frames, open_video
 from framesift.pipeline.decoding.pictures import Orientation, Resizer
-from framesift.pipeline.decoding.samplers import frames_around, sample_points
+from framesift.pipeline.decoding.samplers import frames_around, measure_for, sample_points
 from framesift.pipeline.decoding.scanning import Numbered, Scan, frames_from_start, scan_video, scanned_frames
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.recipe import Framing, Sampler
@@ -61,7 +61,7 @@ def read_video(
         gallery = Gallery(where, needs, orientation)
         return Reading(where, gallery.fill(frames_from_start(footage, gallery.numbers, heartbeat)))
 
-    scan = scan_video(footage, budget if needs else 0, heartbeat)
+    scan = scan_video(footage, budget if needs else 0, heartbeat, measure_for(where))
     (frame_index, differences), times = _clear_of_damage(scan, where), scan.times()
     duration = float(times[-1]) + scan.frame_period
     points = Points(len(times), duration, frame_index, times[frame_index], scan.patched_frames)

@@ -1,8 +1,14 @@
-"""Where a video's sample points go (section 3.2 of the MSTR paper)."""
+"""Where a video's sample points go. `saliency` is section 3.2 of the MSTR paper."""
+
+from collections.abc import Callable
 
 import numpy as np
 
+from framesift.pipeline.decoding.events import NEW_SHOT, event_differences, lasting_part, shot_shares
+from framesift.pipeline.decoding.pictures import mean_differences
 from framesift.schemas.recipe import Framing, Sampler
+
+EVENT_WINDOW = 6  # enough to bridge repeated frames, and short enough to keep points inside a brief event
 
 
 def smooth(differences: np.ndarray, window: int) -> np.ndarray:
@@ -11,6 +17,11 @@ def smooth(differences: np.ndarray, window: int) -> np.ndarray:
         return np.zeros(0)
     weights = np.sin(np.arange(2 * window + 1) * np.pi / (2 * window))
     return np.convolve(np.pad(differences, window, "edge"), weights / weights.sum(), "valid")
+
+
+def measure_for(sampler: Sampler) -> Callable[[np.ndarray], np.ndarray]:
+    """How frames' luma rows become the differences that this sampler reads."""
+    return event_differences if sampler.kind == "events" else mean_differences
 
 
 def sample_points(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
@@ -31,13 +42,38 @@ def saliency(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
     """The points that split the total saliency evenly."""
     if not differences.any():
         return uniform(differences, sampler)
-    running = smooth(differences, sampler.window).cumsum()
+    return _split_evenly(curve(differences, sampler), sampler.samples)
+
+
+def events(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
+    """The same, on a curve that fades, flashes and cuts can't hijack."""
+    if not differences.any():
+        return uniform(differences, sampler)
+    heights = np.pad(curve(differences, sampler), 1, "edge")
+    return _split_evenly(heights[:-1] + heights[1:], sampler.samples)  # a frame lies between two differences
+
+
+SAMPLERS = {sampler.__name__: sampler for sampler in (events, saliency, uniform, hcrn)}
+
+
+def curve(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
+    """What the points split evenly, with a value for each difference. Samplers that use none get saliency."""
+    if sampler.kind != "events" or not differences.any():
+        return smooth(differences, sampler.window)
+    lasting = lasting_part(differences)
+    activity = smooth(np.pad(lasting, EVENT_WINDOW, "symmetric"), EVENT_WINDOW)[EVENT_WINDOW:-EVENT_WINDOW]
+    usual = np.quantile(activity, 0.2)  # rain, leaves, a noisy sensor
+    unusual = np.maximum(activity - usual, 0)
+    # A quarter of the points cover the rest of the video, and more do where the events are slight.
+    cover = max(unusual.sum() / 3, usual * len(activity) / 5, 1)
+    return unusual + cover * shot_shares(differences > 2 * lasting + NEW_SHOT, sampler.samples)
+
+
+def _split_evenly(heights: np.ndarray, samples: int) -> np.ndarray:
+    running = heights.cumsum()
     # Steady motion reaches a threshold exactly; the slack keeps rounding from deciding such ties.
-    thresholds = (2 * np.arange(sampler.samples) + 1) / (2 * sampler.samples) * running[-1] * (1 - 1e-10)
+    thresholds = (2 * np.arange(samples) + 1) / (2 * samples) * running[-1] * (1 - 1e-10)
     return np.searchsorted(running, thresholds)
-
-
-SAMPLERS = {sampler.__name__: sampler for sampler in (saliency, uniform, hcrn)}
 
 
 def frames_around(

@@ -4,7 +4,7 @@ import math
 import zlib
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, dropwhile, groupby, islice
@@ -29,6 +29,7 @@ from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.errors import BadVideoError
 
 Numbered = Iterator[tuple[int, av.VideoFrame]]
+Measure = Callable[[np.ndarray], np.ndarray]  # from frames' luma rows to the differences between them
 
 FRAME_OVERHEAD = 16_000  # bytes around each kept frame, which is what counts for tiny pictures
 BURST_BYTES = 2**22
@@ -64,7 +65,7 @@ class Scan:
         return np.concatenate([[0], np.where(steps >= 0, steps, self.frame_period).cumsum()])
 
 
-def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat) -> Scan:
+def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat, measure: Measure = mean_differences) -> Scan:
     """Decodes every frame, and keeps them all if they fit in `budget` bytes."""
     with open_video(footage) as stream:
         check_length(stream, footage, heartbeat)
@@ -81,7 +82,7 @@ def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat) -> Scan:
         for burst in _in_bursts(chain([first], frames), BURST_BYTES // _bytes_of(first) + 1):
             heartbeat()
             rows = np.array([*previous, *map(scan.luma, burst)])
-            scan.differences.extend(mean_differences(rows).tolist())
+            scan.differences.extend(measure(rows).tolist())
             previous = [rows[-1]]
             scan.key_frames.extend(number for number, frame in enumerate(burst, len(scan.stamps)) if frame.key_frame)
             scan.patched += (number for number, frame in enumerate(burst, len(scan.stamps)) if patches(frame))

@@ -94,7 +94,7 @@ def value_histogram(values: np.ndarray, counts: np.ndarray) -> Chart:
 def saliency_chart(sampling: Sampling) -> Chart:
     lines = [Line("faint", _peaks(sampling.differences)), Line("first", _peaks(sampling.saliency))]
     x = axis("frame", 0, len(sampling.differences), whole=True, steps=6)
-    y = axis("change in luma", 0, sampling.plot_height, steps=3)
+    y = axis("change", 0, sampling.plot_height, steps=3)
     return Chart(x, y, lines=lines, marks=sampling.frame_index.tolist())
 
 

@@ -9,7 +9,7 @@ from framesift.schemas.errors import DamagedStoreError, FramesiftError, WrongPla
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.recipe import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest; a store is written in the oldest that can hold it
 METADATA = "zarr.json"
 SHARD_SIZE, MAX_SHARD_SIZE = 64, 4096
 
@@ -23,7 +23,7 @@ class Header(msgspec.Struct, frozen=True):
     shard_size: int = SHARD_SIZE
 
     def group_metadata(self) -> dict[str, Any]:
-        attributes = {"framesift_format": FORMAT_VERSION, "fingerprint": self.recipe.fingerprint}
+        attributes = {"framesift_format": self.recipe.oldest_format, "fingerprint": self.recipe.fingerprint}
         return {"zarr_format": 3, "node_type": "group", "attributes": attributes | msgspec.to_builtins(self)}
 
 

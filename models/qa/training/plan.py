@@ -68,6 +68,7 @@ def plan_run(folder: Folder, data: TrainingData, settings: TrainingSettings, vec
     is_pretrained = settings.word_vectors != LEARNED_VECTORS
     vectors = data.word_vectors(vectors_source) if is_pretrained and LAST not in folder.names() else {}
     manifest = saved or Manifest(
+        framesift_run_format=data.store.recipe.oldest_format,
         settings=settings,
         recipe=data.store.recipe,
         data=data.fingerprint,

@@ -156,7 +156,7 @@ def test_the_page_agrees_with_the_store_and_its_videos(store, report):
 
     for card, (name, frames) in zip(page["sampling"].all("article"), VIDEOS.items(), strict=True):
         assert card.texts("bdi") == [name]
-        assert card.texts("p", class_="axis") + card.texts("span", class_="upright") == ["frame", "change in luma"]
+        assert card.texts("p", class_="axis") + card.texts("span", class_="upright") == ["frame", "change"]
         assert_shows(card.pictures(), store.parent / "videos" / name, videos[name].frame_index)
         marks = [float(mark.attributes["d"][1:].split()[0]) for mark in card.all("path", class_="mark")]
         assert marks == pytest.approx(100 * videos[name].frame_index / max(frames - 1, 1), abs=0.01)

@@ -379,7 +379,7 @@ def test_a_version_1_run_still_answers_and_resumes(tmp_path, monkeypatch):
 
 
 def test_a_newer_run_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text('{"framesift_run_format": 2}')
+    (tmp_path / "run.json").write_text('{"framesift_run_format": 99}')
     with pytest.raises(FramesiftError, match="Upgrade framesift"):
         open_run(tmp_path)
 
