@@ -11,7 +11,7 @@ import torch
 from torchcodec.decoders import VideoDecoder
 from torchcodec.transforms import Resize
 
-from framesift.pipeline.decoding.samplers import frames_around, sample_points
+from framesift.pipeline.decoding.samplers import frames_around, measure_for, sample_points
 from framesift.schemas import Sampler
 
 
@@ -22,8 +22,7 @@ def sample(path, kind):
         clips = small.get_frames_at(frames_around(points, tuple(range(-8, 8)), len(small)).flatten().tolist()).data
     else:
         video = small[:]
-        differences = video[:, 1].short().diff(dim=0).abs_().sum((1, 2), dtype=torch.int32)
-        points = sample_points(differences.numpy(), Sampler(kind))
+        points = sample_points(measure_for(Sampler(kind))(video[:, 1].numpy()), Sampler(kind))  # green for luma
         clips = video[frames_around(points, tuple(range(-8, 8)), len(video))]
     return clips, large.get_frames_at(points.tolist()).data
 

@@ -19,6 +19,8 @@ from framesift.models.backbones.weights import load_body
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.runtime.network import features
 from framesift.models.runtime.rewrites import channels_last
+from framesift.pipeline.decoding.events import event_differences
+from framesift.pipeline.decoding.pictures import LUMA_ROWS
 from framesift.pipeline.decoding.samplers import frames_around, sample_points
 
 
@@ -33,6 +35,10 @@ class Clips(torch.utils.data.Dataset):
         with av.open(self.paths[number]) as container:
             video = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
         changes = np.zeros(len(video) - 1)
+        if self.recipe.sampler.kind == "events":  # on as many rows as ours, with green for luma
+            changes[:] = event_differences(
+                np.stack([frame[:: max(len(frame) // LUMA_ROWS, 1), :, 1] for frame in video])
+            )
         if self.recipe.sampler.kind == "saliency":
             changes[:] = [np.abs(video[j + 1].astype(np.int16) - video[j]).mean() for j in range(len(changes))]
         points = sample_points(changes, self.recipe.sampler)

@@ -4,8 +4,8 @@
 
 scenes  generated videos: each task, and again with the features shuffled among the videos
 tmcf    the same with TMCF; the other cases use MSTR
-event   generated videos with one brief event: saliency against uniform sampling
-fight   five folds of the surveillance clips in $FRAMESIFT_DATA/videos/fight
+event   generated videos with one brief event: each sampler, over three seeds
+fight   five folds of the surveillance clips in $FRAMESIFT_DATA/videos/fight: events against saliency, over three seeds
 msvd    five folds of the MSVD clips in $FRAMESIFT_DATA/videos/msvd, with their MSVD-QA questions
 
 Stores and runs stay in the work folder, so an interrupted benchmark goes on where it stopped.
@@ -30,8 +30,11 @@ from framesift.schemas.questions.question import TASK_KINDS
 from tests.splits import with_splits, with_videos_shuffled
 
 FOLDS = 5
-GENERATED_SAMPLES = 4  # half the paper's, which halves the time
+SAMPLES = 4  # half the paper's, which halves the time
 EVENT_VIDEO_FRAMES, EVENT_FRAMES = 160, 8
+SEEDS = (0, 1, 2)
+BY_SEED = [*(f"seed {seed}" for seed in SEEDS), "mean", "without video"]
+NARROW = {"options": {"size": 128}}  # a quarter of the paper's width, for the thirty runs on the fight clips
 
 
 def score(store, questions, run_dir, word_vectors="none", **settings):
@@ -46,15 +49,18 @@ def cross_validate(store, questions, folds, work, **settings):
         rows = [replace(question, split=splits.get(folds[question.video], "train")) for question in questions]
         reports.append(score(store, rows, work / f"fold-{fold}", **settings))
     sizes = [report.questions for report in reports]
-    figures = [[report.figure for report in reports], [report.prior for report in reports]]
-    rows = [[fold, *row] for fold, row in enumerate(zip(sizes, *figures, strict=True))]
-    rows.append(["all", sum(sizes), *(fmean(column, sizes) for column in figures)])
-    print_table(["fold", "questions", "accuracy", "without video"], rows)
+    return [fmean([getattr(report, name) for report in reports], sizes) for name in ("figure", "prior")]
+
+
+def over_seeds(figures):
+    """From each seed's accuracy and guess without video, the columns of `BY_SEED`."""
+    accuracies, priors = zip(*figures, strict=True)
+    return [*accuracies, fmean(accuracies), fmean(priors)]
 
 
 def scenes(work, model="mstr"):
     questions = with_splits(write_collection(work / "videos", 192), test=48, val=16)
-    extract(work / "videos", work / "store", recipe="quick", samples=GENERATED_SAMPLES)
+    extract(work / "videos", work / "store", recipe="quick", samples=SAMPLES)
     rows = []
     for task in TASK_KINDS:
         report = score(work / "store", questions, work / f"{model}-{task}", model=model, task=task)
@@ -78,22 +84,29 @@ def event(work):
         write_video(work / "videos" / name, scene.frames(EVENT_VIDEO_FRAMES, events[name]))
         questions += [question for question in scene.questions(name) if question.type in ("colour", "place")]
     rows = []
-    for sampler in ("saliency", "uniform"):
-        extract(work / "videos", work / sampler, recipe="quick", samples=GENERATED_SAMPLES, sampler=sampler)
-        store = open_store(work / sampler)
+    for sampler in ("events", "saliency", "uniform"):
+        extract(work / "videos", work / sampler, recipe="quick", samples=SAMPLES, sampler=sampler)
+        store, table = open_store(work / sampler), with_splits(questions, test=32, val=8)
         picked = zip(events.values(), store.read(events, "frame_index").tolist(), strict=True)
         caught = fmean(any(frame in event for frame in frames) for event, frames in picked)
-        report = score(store, with_splits(questions, test=32, val=8), work / f"{sampler}-run")
-        rows.append([sampler, caught, report.by_type["colour"], report.by_type["place"], report.figure, report.prior])
-    print_table(["sampler", "events with a picked frame", "colour", "place", "both", "without video"], rows)
+        reports = [score(store, table, work / f"{sampler}-{seed}", seed=seed) for seed in SEEDS]
+        rows.append([sampler, caught, *over_seeds((report.figure, report.prior) for report in reports)])
+    print_table(["sampler", "events with a picked frame", *BY_SEED], rows)
 
 
 def fight(work):
     folder = Path(os.environ["FRAMESIFT_DATA"], "videos", "fight")
-    extract(folder, work / "store", recipe="quick")
     with (folder / "questions.csv").open() as file:
         folds = {row["video"]: int(row["fold"]) % FOLDS for row in csv.DictReader(file)}
-    cross_validate(work / "store", read_questions(folder / "questions.csv"), folds, work)
+    questions, rows = read_questions(folder / "questions.csv"), []
+    for sampler in ("events", "saliency"):
+        extract(folder, work / sampler, recipe="quick", samples=SAMPLES, sampler=sampler)
+        figures = [
+            cross_validate(work / sampler, questions, folds, work / f"{sampler}-{seed}", seed=seed, **NARROW)
+            for seed in SEEDS
+        ]
+        rows.append([sampler, *over_seeds(figures)])
+    print_table(["sampler", *BY_SEED], rows)
 
 
 def msvd(work):
@@ -105,7 +118,8 @@ def msvd(work):
     sources = sorted({question.video[:11] for question in questions})
     folds = {question.video: sources.index(question.video[:11]) % FOLDS for question in questions}
     glove = data / "embeddings" / "glove.6B.300d.subset.txt"
-    cross_validate(store, questions, folds, work, word_vectors=glove, patience=3)
+    figures = cross_validate(store, questions, folds, work, word_vectors=glove, patience=3)
+    print_table(["questions", "accuracy", "without video"], [[len(questions), *figures]])
 
 
 def main():

@@ -1,6 +1,7 @@
 """Sampling alone: from a file to the paper's frames and clips, on one core, beside bare decoding."""
 
 import sys
+import time
 from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
@@ -29,6 +30,7 @@ def sampling(data, scratch):
     for case, paths in short.items():
         yield from _rows(case, paths, "0.8×")
         yield Row("of that, resizing", 1000 * sum(map(_resizing_seconds, paths)) / len(paths), UNIT)
+        yield _cost_of_events(case, paths)
     yield from _rows("360p, 10 s", [made_from(clip, scratch / "360.mp4", 360, 10)] * 10, "0.8×")
     yield from _rows("1080p, 10 s", [made_from(clip, scratch / "1080.mp4", 1080, 10)] * 3, "0.8×")
     long = [made_from(clip, scratch / "long.mp4", 360, 600)]
@@ -36,17 +38,28 @@ def sampling(data, scratch):
     yield from _rows("360p, 10 minutes", long, "0.71×", "uniform")
 
 
-def _rows(case, paths, target, kind="saliency"):
+def _rows(case, paths, target, kind="events"):
     ours = bare = 0
     with closing(DecoderPool(1, FRAME_BUDGET)) as pool:
-        pool.read(str(paths[0]), Sampler(), NEEDS)  # starts the process, and gets it the memory that it then reuses
+        pool.read(Footage(str(paths[0])), Sampler(), NEEDS)  # starts the process, and gets it memory to reuse
         for path in paths:
-            ours += 1000 * pool.read(str(path), Sampler(kind), NEEDS)[1] / len(paths)
+            ours += 1000 * pool.read(Footage(str(path)), Sampler(kind), NEEDS)[1] / len(paths)
             bare += 1000 * seconds(partial(decode, path)) / len(paths)
     yield Row(f"{kind} sampling, {case}", ours, UNIT, "bare decoding", bare, target)
     if find_spec("torchcodec"):
         peer = run(sys.executable, "-m", "benchmarks.peer_sampling", kind, *paths).last_number
         yield Row("the same", ours, UNIT, "torchcodec", peer)
+
+
+def _cost_of_events(case, paths):
+    """In CPU time, with the samplers taking turns to go first."""
+    spent = {"events": 0, "saliency": 0}
+    for number, path in enumerate(paths):
+        for kind in sorted(spent, reverse=number % 2):
+            start = time.process_time()
+            read_video(Footage(str(path)), Sampler(kind), NEEDS)
+            spent[kind] += 1000 * (time.process_time() - start) / len(paths)
+    return Row(f"events sampling, CPU time, {case}", spent["events"], UNIT, "saliency", spent["saliency"], "0.91×")
 
 
 def _resizing_seconds(path):
