@@ -46,7 +46,8 @@ def sample_video(video: Location, sampler: Sampler | None = None, *, pictures: b
 def sample_file(footage: Footage, sampler: Sampler, pictures: bool = True) -> Sampling:
     reading, picked = read_picked(footage, sampler, pictures)
     points, differences = reading.points, reading.differences
-    saliency = curve(differences, sampler)
+    saliency, shown = np.zeros(len(differences)), reading.fit[:-1]
+    saliency[shown] = curve(differences[shown], sampler)
     return Sampling(points.frames, points.frame_index, points.timestamp, differences, saliency, picked)
 
 

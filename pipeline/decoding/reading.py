@@ -42,6 +42,7 @@ class Reading:
     points: Points
     pixels: dict[str, np.ndarray]  # for each need, upright RGB: (sample, frame, 3, y, x)
     differences: np.ndarray = field(default_factory=lambda: np.zeros(0))  # none when the points were given
+    fit: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # the frames that the sampler could pick
 
 
 def read_video(
@@ -62,21 +63,21 @@ def read_video(
         return Reading(where, gallery.fill(frames_from_start(footage, gallery.numbers, heartbeat)))
 
     scan = scan_video(footage, budget if needs else 0, heartbeat, measure_for(where))
-    (frame_index, differences), times = _clear_of_damage(scan, where), scan.times()
+    (differences, fit), times = _clear_of_damage(scan, where), scan.times()
+    frame_index = fit[sample_points(differences[fit[:-1]], where)].astype(np.int32)
     duration = float(times[-1]) + scan.frame_period
     points = Points(len(times), duration, frame_index, times[frame_index], scan.patched_frames)
     gallery = Gallery(points, needs, scan.orientation)
     pixels = gallery.fill(scanned_frames(footage, scan, gallery.numbers, heartbeat)) if needs else {}
-    return Reading(points, pixels, differences)
+    return Reading(points, pixels, differences, fit)
 
 
 def _clear_of_damage(scan: Scan, sampler: Sampler) -> tuple[np.ndarray, np.ndarray]:
-    """The sample points, and the differences that they go by. The sampler is shown only frames that it may pick."""
+    """The differences to go by, and the frames that may be picked. The sampler is shown only those."""
     differences = np.array(scan.differences)
     if not scan.patched or sampler.kind == "hcrn":
-        return sample_points(differences, sampler), differences
-    differences, fit = without_damage(differences, scan.patched, scan.key_frames)
-    return fit[sample_points(differences[fit[:-1]], sampler)].astype(np.int32), differences
+        return differences, np.arange(len(scan.stamps))
+    return without_damage(differences, scan.patched, scan.key_frames)
 
 
 class Gallery:

@@ -90,6 +90,16 @@ def test_coarse_key_frames_leave_the_points_to_the_event(tmp_path, monkeypatch):
     assert on_event(read_video(Footage(str(path)), Sampler("saliency"), {}).points.frame_index) < 5
 
 
+@pytest.mark.parametrize("trap", ["plain", "fades", "black_first", "letterbox", "repeats"])
+def test_reported_events(reported, trap):
+    picked = read_video(Footage(str(reported / f"event_{trap}.mp4")), EVENTS, {}).points.frame_index
+    assert sum(130 <= frame < 170 for frame in picked) == 6
+
+
+def test_reported_slides(reported):
+    assert set(read_video(Footage(str(reported / "slides.mp4")), EVENTS, {}).points.frame_index // 100) == set(range(6))
+
+
 def test_a_pan_is_an_event():
     wide = np.hstack([SCENES[0], SCENES[0][:, ::-1]])
     shifts = 3 * np.clip(TIME.ravel() - EVENT[0], 0, len(EVENT) - 1)
