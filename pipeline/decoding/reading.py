@@ -63,7 +63,7 @@ def read_video(
         return Reading(where, gallery.fill(frames_from_start(footage, gallery.numbers, heartbeat)))
 
     scan = scan_video(footage, budget if needs else 0, heartbeat, measure_for(where))
-    (differences, fit), times = _clear_of_damage(scan, where), scan.times()
+    (differences, fit), times = _clear_of_damage(footage, scan, where, heartbeat), scan.times()
     frame_index = fit[sample_points(differences[fit[:-1]], where)].astype(np.int32)
     duration = float(times[-1]) + scan.frame_period
     points = Points(len(times), duration, frame_index, times[frame_index], scan.patched_frames)
@@ -72,12 +72,17 @@ def read_video(
     return Reading(points, pixels, differences, fit)
 
 
-def _clear_of_damage(scan: Scan, sampler: Sampler) -> tuple[np.ndarray, np.ndarray]:
+def _clear_of_damage(
+    footage: Footage, scan: Scan, sampler: Sampler, heartbeat: Heartbeat
+) -> tuple[np.ndarray, np.ndarray]:
     """The differences to go by, and the frames that may be picked. The sampler is shown only those."""
     differences = np.array(scan.differences)
     if not scan.patched or sampler.kind == "hcrn":
         return differences, np.arange(len(scan.stamps))
-    return without_damage(differences, scan.patched, scan.key_frames)
+    differences, fit = without_damage(differences, scan.patched, scan.key_frames)
+    if sampler.kind == "events":  # which overlooks a wide smear. Patches are rare, so they pay for a plain scan.
+        _, fit = without_damage(np.array(scan_video(footage, 0, heartbeat).differences), scan.patched, scan.key_frames)
+    return differences, fit
 
 
 class Gallery:

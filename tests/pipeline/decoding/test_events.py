@@ -100,6 +100,11 @@ def test_reported_slides(reported):
     assert set(read_video(Footage(str(reported / "slides.mp4")), EVENTS, {}).points.frame_index // 100) == set(range(6))
 
 
+def test_neither_points_nor_the_curve_touch_the_frames_that_a_patch_smears(reported):
+    found = sample_video(reported / "bad_first_packet.avi", pictures=False)  # its second key frame is 25
+    assert found.frame_index.min() >= 25 and not found.saliency[:25].any() and found.saliency[25:].all()
+
+
 def test_a_pan_is_an_event():
     wide = np.hstack([SCENES[0], SCENES[0][:, ::-1]])
     shifts = 3 * np.clip(TIME.ravel() - EVENT[0], 0, len(EVENT) - 1)
