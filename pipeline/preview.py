@@ -8,8 +8,9 @@ import numpy as np
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Points, Reading
 from framesift.pipeline.decoding.samplers import curve
+from framesift.pipeline.inputs.clips import fetched_video
 from framesift.pipeline.inputs.footage import Footage
-from framesift.pipeline.inputs.sources import fetched, storable
+from framesift.pipeline.inputs.sources import storable
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.io.locations import Location, absolute
 from framesift.schemas.recipe import DEFAULT_SAMPLER, Sampler
@@ -35,7 +36,7 @@ def sample_video(video: Location, sampler: Sampler | None = None, *, pictures: b
     """Raises `BadVideoError` for a file that `extract` would reject."""
     url = absolute(video)
     try:
-        with fetched(url) as (footage, _):
+        with fetched_video(url) as (footage, _):
             return sample_file(footage, sampler or DEFAULT_SAMPLER, pictures)
     except BadVideoError as error:
         raise BadVideoError(f"Can't use {storable(url)}: {error}.") from None

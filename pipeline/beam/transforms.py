@@ -12,7 +12,7 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
 from framesift.pipeline.beam.sharing import SharedExtractor
-from framesift.pipeline.plan.jobs import Job, ShardTask, finish_job, read_tasks, start_job
+from framesift.pipeline.plan.jobs import Job, ShardTask, finish_job, in_batches, read_tasks, start_job
 from framesift.pipeline.plan.options import ExtractOptions, FeatureOptions
 from framesift.pipeline.plan.settings import WorkerSettings, check_names, checked, settings_for, settings_from
 from framesift.pipeline.plan.work import list_videos, make_plan
@@ -74,10 +74,10 @@ class RunJobs(beam.PTransform):
         return records
 
 
-def _tasks(job: Job) -> Iterator[tuple[Job, ShardTask]]:
+def _tasks(job: Job) -> Iterator[tuple[Job, list[ShardTask]]]:
     tasks = read_tasks(job.store, job.number, job.private_urls) if job.has_work else ()
     light = dataclasses.replace(job, private_urls={})
-    return ((light, task) for task in tasks)
+    return ((light, batch) for batch in in_batches(tasks))
 
 
 def _publish(job: Job, committed: int) -> None:
@@ -124,11 +124,11 @@ class _RunTasks(_WithExtractor):
     def start_bundle(self) -> None:
         self.committer: Committer | None = None
 
-    def process(self, element: tuple[Job, ShardTask]) -> Iterable[Record]:
-        job, task = element
+    def process(self, element: tuple[Job, list[ShardTask]]) -> Iterable[Record]:
+        job, tasks = element
         if self.committer is None:
             self.committer = Committer(self.extractor(job.settings), StoreWriter(job.store, read_header(job.store)))
-        return self.counted(self.committer.add(task))
+        return self.counted([record for task in tasks for record in self.committer.add(task)])
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
         return map(GlobalWindows.windowed_value, self.counted(self.committer.flush() if self.committer else []))

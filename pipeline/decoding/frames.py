@@ -19,6 +19,7 @@ from framesift.schemas.errors import BadVideoError
 Heartbeat = Callable[[], None]
 
 MAX_PIXELS = 8192 * 8192  # twice an 8K picture
+USUAL_RATE = 25
 MAX_FRAMES = 2_000_000  # 18 hours at 30 frames a second
 
 # Self-contained formats only. Playlists and the like would make FFmpeg open other files and URLs.
@@ -109,6 +110,10 @@ def checked_frames(stream: av.VideoStream, packets: Iterable[av.Packet] | None =
 def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise BadVideoError(f"its pictures are {width}×{height}, above the limit of 8192×8192; scale it down")
+
+
+def frame_period(stream: av.VideoStream) -> float:
+    return 1 / float(stream.guessed_rate or USUAL_RATE)
 
 
 def claimed_frames(stream: av.VideoStream) -> float:

@@ -9,10 +9,11 @@ import numpy as np
 
 from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, check_unchanged_since
 from framesift.pipeline.decoding.damage.blemishes import without_damage
-from framesift.pipeline.decoding.frames import Heartbeat, checked_frames, open_video
+from framesift.pipeline.decoding.frames import Heartbeat
 from framesift.pipeline.decoding.pictures import Orientation, Resizer
 from framesift.pipeline.decoding.samplers import frames_around, measure_for, sample_points
 from framesift.pipeline.decoding.scanning import Numbered, Scan, frames_from_start, scan_video, scanned_frames
+from framesift.pipeline.decoding.spans import open_frames
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.recipe import Framing, Sampler
 
@@ -57,8 +58,8 @@ def read_video(
         check_unchanged_since(where.decoding_version, footage, heartbeat)
         if not needs:
             return Reading(where, {})
-        with open_video(footage) as stream:
-            orientation = Orientation.of(next(checked_frames(stream)), stream)
+        with open_frames(footage, heartbeat) as (stream, frames, _):
+            orientation = Orientation.of(next(frames), stream)
         gallery = Gallery(where, needs, orientation)
         return Reading(where, gallery.fill(frames_from_start(footage, gallery.numbers, heartbeat)))
 
@@ -66,7 +67,7 @@ def read_video(
     (differences, fit), times = _clear_of_damage(footage, scan, where, heartbeat), scan.times()
     frame_index = fit[sample_points(differences[fit[:-1]], where)].astype(np.int32)
     duration = float(times[-1]) + scan.frame_period
-    points = Points(len(times), duration, frame_index, times[frame_index], scan.patched_frames)
+    points = Points(len(times), duration, frame_index, scan.start + times[frame_index], scan.patched_frames)
     gallery = Gallery(points, needs, scan.orientation)
     pixels = gallery.fill(scanned_frames(footage, scan, gallery.numbers, heartbeat)) if needs else {}
     return Reading(points, pixels, differences, fit)

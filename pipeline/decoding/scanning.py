@@ -3,7 +3,7 @@
 import math
 import zlib
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,12 +20,15 @@ from framesift.pipeline.decoding.frames import (
     check_length,
     checked_frames,
     claimed_frames,
+    frame_period,
     open_video,
     packets_of,
 )
 from framesift.pipeline.decoding.hevc import check_last_frame
 from framesift.pipeline.decoding.pictures import LumaRows, Orientation, mean_differences
+from framesift.pipeline.decoding.spans import MAX_REORDERING, open_frames
 from framesift.pipeline.inputs.footage import Footage
+from framesift.schemas.clips import Span
 from framesift.schemas.errors import BadVideoError
 
 Numbered = Iterator[tuple[int, av.VideoFrame]]
@@ -33,8 +36,6 @@ Measure = Callable[[np.ndarray], np.ndarray]  # from frames' luma rows to the di
 
 FRAME_OVERHEAD = 16_000  # bytes around each kept frame, which is what counts for tiny pictures
 BURST_BYTES = 2**22
-MAX_REORDERING = 16  # frames; H.264's limit
-USUAL_RATE = 25
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Scan:
     luma: LumaRows
     frame_period: float
     time_base: float
+    start: float  # a clip's first frame, in seconds from the file's
     kept: list[av.VideoFrame] | None = field(default_factory=list)  # None once they outgrow the budget
     differences: array = field(default_factory=lambda: array("d"))
     stamps: array = field(default_factory=lambda: array("d"))  # NaN where a frame has none
@@ -67,16 +69,16 @@ class Scan:
 
 def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat, measure: Measure = mean_differences) -> Scan:
     """Decodes every frame, and keeps them all if they fit in `budget` bytes."""
-    with open_video(footage) as stream:
-        check_length(stream, footage, heartbeat)
-        frames = checked_frames(stream)
+    with open_frames(footage, heartbeat) as (stream, frames, start):
+        if footage.span is None:
+            check_length(stream, footage, heartbeat)
         first = next(frames, None)
         if first is None:
             raise BadVideoError("no frame of it can be decoded; get it again, or convert it")
-        period = 1 / float(stream.guessed_rate or USUAL_RATE)
+        period, span = frame_period(stream), footage.span or Span()
         orientation = Orientation.of(first, stream)
-        scan = Scan(orientation, LumaRows(first, orientation.crop), period, float(stream.time_base or 0))
-        if claimed_frames(stream) * _bytes_of(first) > 1.1 * budget:
+        scan = Scan(orientation, LumaRows(first, orientation.crop), period, float(stream.time_base or 0), start)
+        if min(claimed_frames(stream), (span.end - span.start) / period) * _bytes_of(first) > 1.1 * budget:
             scan.kept = None  # filling the budget only to drop it all would cost time and memory
         previous: list[np.ndarray] = []
         for burst in _in_bursts(chain([first], frames), BURST_BYTES // _bytes_of(first) + 1):
@@ -95,7 +97,8 @@ def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat, measure: Mea
             if (budget := budget - len(burst) * _bytes_of(burst[-1])) < 0:
                 scan.signatures.extend(_signature(scan.luma(kept)) for kept in scan.kept)
                 scan.kept = None
-        check_last_frame(stream, footage, heartbeat)
+        if start + (len(scan.stamps) + 1) * period <= span.end:  # so it has run to the file's end
+            check_last_frame(stream, footage, heartbeat)
         if scan.patched:
             times = scan.times()
             check_patches(
@@ -109,9 +112,12 @@ def scanned_frames(footage: Footage, scan: Scan, numbers: Sequence[int], heartbe
     if scan.kept is not None:
         yield from ((number, scan.kept[number]) for number in numbers)
         return
-    found = 0
+    # A clip may begin between key frames.
+    found = bisect_left(numbers, scan.key_frames[0]) if scan.key_frames else len(numbers)
+    if found:
+        yield from frames_from_start(footage, numbers[:found], heartbeat)
     with suppress(BadVideoError):  # the scan showed that the video is good, so it is the seek that failed
-        for numbered in _by_seeking(footage, scan, numbers, heartbeat):
+        for numbered in _by_seeking(footage, scan, numbers[found:], heartbeat):
             yield numbered
             found += 1
     if found < len(numbers):
@@ -120,8 +126,8 @@ def scanned_frames(footage: Footage, scan: Scan, numbers: Sequence[int], heartbe
 
 def frames_from_start(footage: Footage, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
     wanted = set(numbers)
-    with open_video(footage) as stream:
-        for number, frame in enumerate(checked_frames(stream)):
+    with open_frames(footage, heartbeat) as (_, frames, _):
+        for number, frame in enumerate(frames):
             heartbeat()
             if number in wanted:
                 yield number, frame
@@ -158,7 +164,7 @@ def _bytes_of(frame: av.VideoFrame) -> int:
 
 def _by_seeking(footage: Footage, scan: Scan, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
     """Stops early at the first sign that seeking doesn't work in this file."""
-    if not scan.key_frames or scan.key_frames[0] > numbers[0] or math.isnan(sum(scan.stamps)):
+    if not numbers or math.isnan(sum(scan.stamps)):
         return
     with open_video(footage) as stream:
         frames: Numbered = iter(())
@@ -182,7 +188,7 @@ def _from_key_frame(stream: av.VideoStream, scan: Scan, key: int) -> Numbered:
     """Frames from the key-th key frame on. Some containers land late, so earlier targets are tried too."""
     number = scan.key_frames[key]
     for target in (number, max(number - MAX_REORDERING, 0), scan.key_frames[max(key - 2, 0)]):
-        if number:
+        if number or scan.start:
             cast(InputContainer, stream.container).seek(int(scan.stamps[target]), stream=stream)
         frames = checked_frames(stream, dropwhile(lambda packet: not packet.is_keyframe, packets_of(stream)))
         for frame in frames:

@@ -9,9 +9,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from framesift.pipeline.inputs.clips import describe_videos
 from framesift.pipeline.inputs.local_files import files_at, matching
 from framesift.pipeline.inputs.path_lists import is_path_list, read_path_list
-from framesift.pipeline.inputs.sources import Source, describe, describe_all, from_details, from_stat, storable
+from framesift.pipeline.inputs.sources import Source, describe, from_details, from_stat, storable
+from framesift.schemas.clips import clip_name, split_clip
 from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
 from framesift.schemas.io.files import kind_of, locate
 from framesift.schemas.io.locations import Location, absolute, redact
@@ -73,6 +75,9 @@ class Search:
             raise FramesiftError(f"{redact(url)} is a folder on a web server. Put its videos' URLs in a list instead.")
         if url.startswith(ARCHIVE_PROTOCOLS):
             raise FramesiftError(f"{storable(url)} is in an archive. Unpack it, and name the folder.")
+        if (clip := split_clip(url))[1]:
+            self._add_clip(clip_name(*clip))
+            return
         kind = kind_of(url)
         if kind == "directory":
             self.anchors.add(url.rstrip("/"))
@@ -110,6 +115,13 @@ class Search:
         self.collection.given_ids = set(self.given_ids.values())
         return self.collection
 
+    def _add_clip(self, url: str) -> None:
+        (source,) = describe_videos([url])
+        if source is None:
+            raise WrongPlaceError(f"The file of the clip {storable(url)} does not exist.")
+        self.anchors.add(_parent(url))
+        self.found[url] = source
+
     def _add_folder(self, url: str) -> None:
         if "://" in url:
             self._add_listed(url, _list_remote(url, None))
@@ -129,7 +141,7 @@ class Search:
 
     def _add_list(self, url: str) -> None:
         listed = read_path_list(url, self.root)
-        files = describe_all([entry.url for entry in listed])
+        files = describe_videos(entry.url for entry in listed)
         if missing := [entry for entry, file in zip(listed, files, strict=True) if file is None]:
             raise FramesiftError(
                 f"{len(missing)} of the {len(listed)} files that {storable(url)} lists do not exist, "

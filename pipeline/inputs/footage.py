@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+from framesift.schemas.clips import Span
+
 
 class Footage(NamedTuple):
     """A source on this machine. Only `decoding.frames.open_video` looks inside it."""
 
     path: str
+    span: Span | None = None  # the part that is wanted, which `decoding.spans` cuts out

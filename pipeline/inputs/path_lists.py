@@ -5,10 +5,11 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from framesift.schemas.clips import file_of, with_span_of
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.files import exists
 from framesift.schemas.io.locations import absolute, redact
-from framesift.schemas.io.tables import NoHeaderError, decode, read_bytes, read_rows
+from framesift.schemas.io.tables import NoHeaderError, Row, decode, read_bytes, read_rows
 
 PLAIN_SUFFIXES = (".txt", ".lst", ".list")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
@@ -52,7 +53,7 @@ def read_path_list(url: str, root: str | None) -> list[Listed]:
 
 def _lines(url: str) -> list[Listed]:
     lines = enumerate(map(str.strip, re.split(r"\r\n?|\n", decode(read_bytes(url)))), 1)
-    return [Listed(line.strip('"'), None, f"line {number}") for number, line in lines if line and line[0] != "#"]
+    return [_entry(line.strip('"'), None, f"line {number}", {}) for number, line in lines if line and line[0] != "#"]
 
 
 def _table(url: str) -> list[Listed]:
@@ -69,8 +70,15 @@ def _table(url: str) -> list[Listed]:
         video_id = next((row[column] for column in ID_COLUMNS if column in row), None)
         if not path or video_id == "":
             raise ValueError(f"{place} has no {'id' if path else 'column called path, or nothing in it'}")
-        entries.append(Listed(str(path), video_id and str(video_id), place))
+        entries.append(_entry(str(path), video_id and str(video_id), place, row))
     return entries
+
+
+def _entry(path: str, video_id: str | None, place: str, row: Row) -> Listed:
+    try:
+        return Listed(with_span_of(row, path), video_id, place)
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from error
 
 
 def _anchored(entries: list[Listed], folders: list[str]) -> list[Listed]:
@@ -80,5 +88,5 @@ def _anchored(entries: list[Listed], folders: list[str]) -> list[Listed]:
         return absolute(path if "://" in path or path.startswith("~") else posixpath.join(folder, path))
 
     first = next((entry.url for entry in entries if "://" not in entry.url and not entry.url.startswith("/")), None)
-    base = next((folder for folder in folders if first and exists(within(folder, first))), folders[0])
+    base = next((folder for folder in folders if first and exists(within(folder, file_of(first)))), folders[0])
     return [entry._replace(url=within(base, entry.url)) for entry in entries]

@@ -79,7 +79,7 @@ def fetched(url: str) -> Iterator[tuple[Footage, Content]]:
             file = from_details(url, fetch(url, copy))
             if from_details(url, details_of(url)) != file:
                 if file.version.startswith(DIGEST):
-                    raise _changed()
+                    raise changed()
                 file = file._replace(version="")  # behind a load balancer, each answer may have another tag
             yield Footage(copy), Content(file.size, file.version, sha256_of(copy))
         return
@@ -88,7 +88,7 @@ def fetched(url: str) -> Iterator[tuple[Footage, Content]]:
         yield Footage(url), Content(file.size, file.version, sha256_of(url))
     finally:
         if from_stat(url, os.stat(url)) != file:
-            raise _changed()
+            raise changed()
 
 
 @retried
@@ -97,5 +97,5 @@ def content_of(url: str) -> Content:
         return content
 
 
-def _changed() -> OSError:
+def changed() -> OSError:
     return OSError(errno.EAGAIN, "the file changed while it was being read")

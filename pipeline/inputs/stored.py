@@ -3,8 +3,9 @@
 import logging
 import posixpath
 
+from framesift.pipeline.inputs.clips import describe_videos
 from framesift.pipeline.inputs.collection import Collection, common_parent
-from framesift.pipeline.inputs.sources import Source, describe_all, from_storable, storable
+from framesift.pipeline.inputs.sources import Source, from_storable, storable
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.locations import Location, absolute
 from framesift.schemas.store.reader import Store
@@ -17,7 +18,7 @@ def videos_of(store: Store, root: Location | None, skip_missing: bool) -> Collec
     known = store.index.records("stored", "rejected", "damaged", "pending")
     sources = {video.id: from_storable(video.source) for video in known}
     urls = sources if root is None else moved_to(sources, absolute(root).rstrip("/"))
-    files = dict(zip(urls, describe_all(list(urls.values())), strict=True))
+    files = dict(zip(urls, describe_videos(urls.values()), strict=True))
     if not any(files.values()):
         example = f", such as {storable(next(iter(urls.values())))}" if urls else ""
         raise FramesiftError(

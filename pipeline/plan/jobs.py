@@ -1,7 +1,8 @@
 """A job in its store: the plan that starts it, the tasks that workers read from that, and its end."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.plan.work import JobPlan, make_plan
+from framesift.schemas.clips import file_of, split_clip
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.store import records
@@ -80,6 +82,19 @@ def read_tasks(store: Folder, job: int, private_urls: Mapping[str, str]) -> Iter
             yield ShardTask(job, shard, videos, urls)
 
 
+def in_batches(tasks: Iterable[ShardTask]) -> Iterator[list[ShardTask]]:
+    """What goes to one worker: a task, or all that a file with more clips than a shard holds has been spread over."""
+    batch: list[ShardTask] = []
+    for task in tasks:
+        file, span = split_clip(task.videos[0].source)
+        if batch and not (span and file == file_of(batch[-1].videos[-1].source)):
+            yield batch
+            batch = []
+        batch.append(task)
+    if batch:
+        yield batch
+
+
 def finish_job(job: Job) -> Index:
     """Updates what plain readers go by, and fails if any video is left through no fault of its own."""
     index = StoreWriter(job.store, read_header(job.store)).publish()
@@ -96,13 +111,20 @@ def finish_job(job: Job) -> Index:
 
 
 def _in_tasks(videos: Sequence[Record], shard_size: int) -> Iterator[list[Record]]:
+    """A file's clips stay together, so that one worker fetches it."""
+    by_file = defaultdict(list)
+    for video in videos:
+        by_file[file_of(video.source)].append(video)
     task: list[Record] = []
     size = 0
-    for video in videos:
-        task.append(video)
-        size += video.size
-        if len(task) == shard_size or size >= TASK_BYTES:
+    for clips in by_file.values():
+        if task and (len(task) + len(clips) > shard_size or size >= TASK_BYTES):
             yield task
             task, size = [], 0
+        task += clips
+        size += clips[0].size
+        while len(task) > shard_size:
+            yield task[:shard_size]
+            del task[:shard_size]
     if task:
         yield task

@@ -6,19 +6,21 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from msgspec.structs import replace
 
+from framesift.pipeline.inputs.clips import contents_of
 from framesift.pipeline.inputs.collection import Collection, find_videos
 from framesift.pipeline.inputs.sources import DIGEST, Source, content_of, storable
 from framesift.pipeline.inputs.stored import videos_of
 from framesift.pipeline.plan.options import ExtractOptions
+from framesift.schemas.clips import clip_name, file_of, split_clip
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.files import details_of
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.io.locations import Location
 from framesift.schemas.io.retries import is_storage_error
-from framesift.schemas.io.threads import in_parallel
 from framesift.schemas.store.header import find_header
 from framesift.schemas.store.index import Index, read_index
 from framesift.schemas.store.reader import open_store
@@ -97,7 +99,9 @@ def _other_owner(file: Source, old: Record | None, planned: Record | None) -> Re
         return None if source in (old.source, planned and planned.source) else old
     # Planned work has no content yet, so it holds its id only while its own file is still there.
     if planned and planned.source != source and _is_in_reach(planned.source):
-        return None if content_of(planned.source).content_hash == content_of(file.url).content_hash else planned
+        return (
+            None if len({content.content_hash for content in contents_of([planned.source, file.url])}) == 1 else planned
+        )
     return None
 
 
@@ -114,6 +118,7 @@ def _under_known_ids(collection: Collection, outcomes: Mapping[str, Record]) -> 
             left_behind[posixpath.basename(record.source), record.size].append(record)
 
     known: dict[str, Source] = {}
+    hashed = lru_cache(16)(content_of)  # once for all of a file's clips
     for video_id, file in videos.items():
         source = storable(file.url)
         # A table's id that the store knows is meant as it is. So is one for a URL that only its query tells apart.
@@ -122,7 +127,8 @@ def _under_known_ids(collection: Collection, outcomes: Mapping[str, Record]) -> 
         if not old and video_id not in outcomes:
             namesakes = left_behind.get((posixpath.basename(source), file.size), [])
             gone = [record for record in namesakes if record.id not in known and _has_moved(record.source, source)]
-            digest = content_of(file.url).content_hash if gone else None
+            path, span = split_clip(file.url)
+            digest = clip_name(hashed(path).content_hash, span) if gone else None
             old = next((record for record in gone if record.content_hash == digest), None)
         kept_id = old.id if old else video_id
         if kept_id in known:
@@ -145,7 +151,7 @@ def _has_moved(old: str, new: str) -> bool:
 def _is_in_reach(source: str) -> bool:
     """A server that a collection has left may be shut down or closed to us. That must not stop the job."""
     try:
-        return bool(details_of(source))
+        return bool(details_of(file_of(source)))
     except Exception as error:
         if not is_storage_error(error) and not isinstance(error, FramesiftError):
             raise
@@ -171,9 +177,7 @@ def _with_same_content(videos: Mapping[str, Source], known: Sequence[Mapping[str
                 unsure.pop(video_id, None)
             else:
                 unsure[video_id].append(old)
-    for (video_id, olds), now in zip(
-        unsure.items(), in_parallel(content_of, (videos[i].url for i in unsure)), strict=True
-    ):
+    for (video_id, olds), now in zip(unsure.items(), contents_of(videos[i].url for i in unsure), strict=True):
         for old in olds:
             if old.content_hash == now.content_hash:
                 moved = replace(old, source=storable(videos[video_id].url), **now._asdict())

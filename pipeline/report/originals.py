@@ -8,8 +8,9 @@ from multiprocessing.pool import ThreadPool
 import numpy as np
 
 from framesift.pipeline.decoding.reading import Points
+from framesift.pipeline.inputs.clips import fetched_video
 from framesift.pipeline.inputs.footage import Footage
-from framesift.pipeline.inputs.sources import Source, describe, fetched, from_storable, storable
+from framesift.pipeline.inputs.sources import Source, describe, from_storable, storable
 from framesift.pipeline.inputs.stored import moved_to
 from framesift.pipeline.preview import Sampling, read_picked, sample_file
 from framesift.schemas.errors import BadVideoError, FramesiftError
@@ -47,11 +48,11 @@ class Originals:
             raise NoFramesError("It is too long to decode for a preview. `framesift sample --plot` draws it.")
         changed = NoFramesError(f"{storable(url)} has changed since it was extracted, so its frames are not shown.")
         try:
-            if (file := self._describe(url)) is None:
+            if (file := self._describe_videos([url])[0]) is None:
                 raise NoFramesError(f"{storable(url)} was not found. If it moved, give the videos' folder as --root.")
             if file.size and record.size and file.size != record.size:  # which saves fetching it
                 raise changed
-            with fetched(url) as (footage, content):
+            with fetched_video(url) as (footage, content):
                 if content.content_hash != record.content_hash:
                     raise changed
                 return self._decode(footage, record)

@@ -15,8 +15,9 @@ from framesift.models.runtime.network import fastest_precision
 from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, OutdatedError
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Reading
+from framesift.pipeline.inputs.clips import SharedFiles
 from framesift.pipeline.inputs.footage import Footage
-from framesift.pipeline.inputs.sources import fetched, storable
+from framesift.pipeline.inputs.sources import storable
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker.lanes import Inference, coarsest
 from framesift.pipeline.worker.reuse import EarlierStore, Reused
@@ -46,7 +47,7 @@ class Extractor:
         self.seconds: dict[str, float] = defaultdict(float)
         self.reported: Counter[str] = Counter()
         self.failures_in_a_row = 0
-        self.counting = threading.Lock()
+        self.counting, self.files = threading.Lock(), SharedFiles()
 
         devices, cores, memory = resolve_devices(settings.device), usable_cores(), usable_memory() // 2
         decoders = max(min(cores, memory // DECODER_BYTES), 1)
@@ -105,11 +106,12 @@ class Extractor:
         self.threads.shutdown(wait=False, cancel_futures=True)
         self.decoders.close()
         self.inference.close()
+        self.files.close()
 
     @retried
     def _read(self, video: Record, url: str) -> tuple[Record, Reading | None, Reused]:
         start = time.perf_counter()
-        with fetched(url) as (footage, content):
+        with self.files.fetched(url) as (footage, content):
             video = replace(video, **content._asdict())
             reused = self.earlier.reuse(video) if self.earlier else Reused()
             self.spent("fetching", time.perf_counter() - start)

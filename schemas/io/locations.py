@@ -15,6 +15,8 @@ def redact(text: str) -> str:
     """
     if "://" not in text:
         return text
+    if clip := re.search(r"#t=[\d:.,]+\Z", text):  # it follows the query, but is ours and no secret
+        return redact(text[: clip.start()]) + clip[0]
     text = re.sub(r"(?<=://)(?:[^/\s]*|[^/\s:]+:(?!\d+/)[^\s@]*)@", "", text)  # a secret key may have a / in it
     return re.sub(r"(https?://[^\n?]*)\?\S.*|(://[^\n?]*)\?[\w.-]+=.*", r"\1\2", text)
 

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from framesift.schemas.clips import clip_name, split_clip
 from framesift.schemas.errors import DamagedStoreError, UnknownVideoError, UsageError
 from framesift.schemas.features import VideoFeatures
 from framesift.schemas.io.folder import Folder
@@ -137,6 +138,8 @@ class Store(Mapping[str, VideoFeatures]):
     def _matches(self, name: str) -> Sequence[str]:
         if name in self._positions:
             return [name]
+        if (name := clip_name(*split_clip(name))) in self._positions:
+            return [name]
         found = self._ids_by_short_name.get(name, [])
         # A rejected video's name must not lead to its namesake in another folder. A re-encoded copy beside it will do.
         absent = self._absent_by_short_name.get(name, [])
@@ -167,7 +170,8 @@ class Store(Mapping[str, VideoFeatures]):
 
 
 def without_suffix(video_id: str) -> str:
-    return posixpath.splitext(video_id)[0]
+    file, span = split_clip(video_id)
+    return clip_name(posixpath.splitext(file)[0], span)
 
 
 def short_names(video_id: str) -> set[str]:

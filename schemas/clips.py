@@ -1,0 +1,72 @@
+"""A clip's name: `PATH#t=START,END` is the frames shown from START up to END, in seconds."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from framesift.schemas.errors import UsageError
+
+CLIP = re.compile(r"(?s)(.+)#t=(-?[\d:.]*)(?:,(-?[\d:.]*))?")
+TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,5}):)?(\d{1,9}(?:[.,]\d*)?|[.,]\d+)", re.ASCII)
+START_COLUMNS = ("start", "start_time", "time_start", "start_sec", "start_seconds", "clip_start", "clip_start_sec")
+END_COLUMNS = tuple(column.replace("start", "end") for column in START_COLUMNS)
+
+
+class Span(NamedTuple):
+    start: float = 0
+    end: float = math.inf
+
+
+def split_clip(name: str) -> tuple[str, Span | None]:
+    """The file, and the part of it. It serves for paths, ids and content hashes alike."""
+    if "#t=" not in name or not (match := CLIP.fullmatch(name)):
+        return name, None
+    try:
+        return match[1], read_span(match[2], match[3] or "")
+    except ValueError as error:
+        raise UsageError(f"The clip {name[len(match[1]) :]} is no good: {error}.") from None
+
+
+def file_of(name: str) -> str:
+    return split_clip(name)[0]
+
+
+def clip_name(file: str, span: Span | None) -> str:
+    """One spelling for each clip, so that "1.50" and "0:01.5" name the same."""
+    if span is None:
+        return file
+    start, end = (f"{time:.6f}".rstrip("0").rstrip(".") if time < math.inf else "" for time in span)
+    return f"{file}#t={start},{end}"
+
+
+def with_span_of(row: Mapping[str, Any], video: str) -> str:
+    """The video of a table's row, as a clip if the row has a start or an end. Raises ValueError."""
+    start, end = (next((str(row[c]) for c in columns if c in row), "") for columns in (START_COLUMNS, END_COLUMNS))
+    try:
+        file, own = split_clip(video)
+    except UsageError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
+    span = read_span(start, end)
+    if own and span and own != span:
+        raise ValueError("its video is a clip already, with other times than its start and end")
+    return clip_name(file, span or own)
+
+
+def read_span(start: str, end: str) -> Span | None:
+    """An empty time is the video's own start or end. Raises ValueError."""
+    if not start and not end:
+        return None
+    span = Span(_seconds(start) if start else 0, _seconds(end) if end else math.inf)
+    if span.end <= span.start:
+        raise ValueError(f"its end ({end}) is not after its start ({start or 0})")
+    return span
+
+
+def _seconds(text: str) -> float:
+    if not (match := TIME.fullmatch(text)):
+        raise ValueError(f"{text!r} is not a time. Write seconds, such as 83.5, or H:MM:SS.s, such as 0:01:23.5")
+    hours, minutes, seconds = match.groups("0")
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise ValueError(f"{text!r} could be thousands or a fraction. Write {text.replace(',', '')} or use a point")
+    return round(3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", ".")), 6)
