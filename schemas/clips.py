@@ -3,14 +3,16 @@
 import math
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from framesift.schemas.errors import UsageError
 
 CLIP = re.compile(r"(?s)(.+)#t=(-?[\d:.]*)(?:,(-?[\d:.]*))?")
 TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,5}):)?(\d{1,9}(?:[.,]\d*)?|[.,]\d+)", re.ASCII)
-START_COLUMNS = ("start", "start_time", "time_start", "start_sec", "start_seconds", "clip_start", "clip_start_sec")
-END_COLUMNS = tuple(column.replace("start", "end") for column in START_COLUMNS)
+TIME_COLUMN = re.compile(
+    r"(?:(?:time|timestamp|clip|segment)_)?(start|begin|end|stop)(?:_?time(?:stamp)?|_sec|_seconds|_s)?"
+)
 
 
 class Span(NamedTuple):
@@ -42,7 +44,7 @@ def clip_name(file: str, span: Span | None) -> str:
 
 def with_span_of(row: Mapping[str, Any], video: str) -> str:
     """The video of a table's row, as a clip if the row has a start or an end. Raises ValueError."""
-    start, end = (next((str(row[c]) for c in columns if c in row), "") for columns in (START_COLUMNS, END_COLUMNS))
+    start, end = (str(row[column]) if column else "" for column in time_columns(tuple(row)))
     try:
         file, own = split_clip(video)
     except UsageError as error:
@@ -51,6 +53,19 @@ def with_span_of(row: Mapping[str, Any], video: str) -> str:
     if own and span and own != span:
         raise ValueError("its video is a clip already, with other times than its start and end")
     return clip_name(file, span or own)
+
+
+@lru_cache(64)
+def time_columns(columns: tuple[str, ...]) -> tuple[str | None, str | None]:
+    """Those of the start and the end, under any usual name, such as Kinetics' time_start. Raises ValueError."""
+    named = {column: match[1] for column in columns if (match := TIME_COLUMN.fullmatch(column))}
+    starts, ends = ([c for c in named if named[c] in words] for words in (("start", "begin"), ("end", "stop")))
+    for found, plain in ((starts, "start"), (ends, "end")):
+        if len(found) > 1 and plain not in found:
+            raise ValueError(f"both {found[0]} and {found[1]} could be the {plain}. Call the right one {plain}")
+    if starts and not ends and "duration" in columns:
+        raise ValueError("its duration could be the clip's or the video's. Add a column called end")
+    return min(starts, key=len, default=None), min(ends, key=len, default=None)
 
 
 def read_span(start: str, end: str) -> Span | None:

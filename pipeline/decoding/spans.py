@@ -83,9 +83,8 @@ def _by_seeking(stream: av.VideoStream, footage: Footage, start: float, heartbea
             cast(InputContainer, stream.container).seek(origin + int(max(start - lead, 0) / tick), stream=stream)
             packets = dropwhile(lambda packet: not packet.is_keyframe, packets_of(stream))
             # Frames that are shown before their key frame may need earlier ones.
-            frames = _with_times(
-                stream, dropwhile(lambda frame: not frame.key_frame, checked_frames(stream, packets)), origin
-            )
+            shown = dropwhile(lambda frame: not frame.key_frame, checked_frames(stream, packets))
+            frames = _with_times(stream, shown, origin)
             if (first := next(frames))[1].pts is not None and first[0] <= start + SLACK:
                 return chain([first], frames)
     return None

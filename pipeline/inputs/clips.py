@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -14,8 +14,8 @@ from framesift.schemas.io.threads import in_parallel
 KEPT_FILES = 2  # that no clip is using, in case another of theirs comes
 
 
-def describe_videos(urls: Iterable[str]) -> list[Source | None]:
-    files = {url: file_of(url) for url in (urls := list(urls))}
+def describe_videos(urls: Sequence[str]) -> list[Source | None]:
+    files = {url: file_of(url) for url in urls}
     distinct = list(dict.fromkeys(files.values()))
     found = dict(zip(distinct, describe_all(distinct), strict=True))
     return [(source := found[files[url]]) and source._replace(url=url) for url in urls]

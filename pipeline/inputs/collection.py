@@ -141,7 +141,7 @@ class Search:
 
     def _add_list(self, url: str) -> None:
         listed = read_path_list(url, self.root)
-        files = describe_videos(entry.url for entry in listed)
+        files = describe_videos([entry.url for entry in listed])
         if missing := [entry for entry, file in zip(listed, files, strict=True) if file is None]:
             raise FramesiftError(
                 f"{len(missing)} of the {len(listed)} files that {storable(url)} lists do not exist, "

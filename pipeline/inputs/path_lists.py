@@ -5,7 +5,7 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from framesift.schemas.clips import file_of, with_span_of
+from framesift.schemas.clips import file_of, time_columns, with_span_of
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.files import exists
 from framesift.schemas.io.locations import absolute, redact
@@ -26,6 +26,7 @@ PATH_COLUMNS = (
     "video",
 )
 ID_COLUMNS = ("id", "video_id")
+OTHER_UNITS = re.compile(r"(start|begin)_?(frame|ms)s?|frame_start")
 GARBLED = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for a file name's raw bytes
 
 
@@ -76,6 +77,8 @@ def _table(url: str) -> list[Listed]:
 
 def _entry(path: str, video_id: str | None, place: str, row: Row) -> Listed:
     try:
+        if not any(time_columns(tuple(row))) and (other := next(filter(OTHER_UNITS.fullmatch, row), None)):
+            raise ValueError(f"{other} is not in seconds. Give start and end in seconds, or delete that column")
         return Listed(with_span_of(row, path), video_id, place)
     except ValueError as error:
         raise ValueError(f"{place}: {error}") from error

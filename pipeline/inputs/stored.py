@@ -18,7 +18,7 @@ def videos_of(store: Store, root: Location | None, skip_missing: bool) -> Collec
     known = store.index.records("stored", "rejected", "damaged", "pending")
     sources = {video.id: from_storable(video.source) for video in known}
     urls = sources if root is None else moved_to(sources, absolute(root).rstrip("/"))
-    files = dict(zip(urls, describe_videos(urls.values()), strict=True))
+    files = dict(zip(urls, describe_videos(list(urls.values())), strict=True))
     if not any(files.values()):
         example = f", such as {storable(next(iter(urls.values())))}" if urls else ""
         raise FramesiftError(

@@ -99,9 +99,8 @@ def _other_owner(file: Source, old: Record | None, planned: Record | None) -> Re
         return None if source in (old.source, planned and planned.source) else old
     # Planned work has no content yet, so it holds its id only while its own file is still there.
     if planned and planned.source != source and _is_in_reach(planned.source):
-        return (
-            None if len({content.content_hash for content in contents_of([planned.source, file.url])}) == 1 else planned
-        )
+        theirs, ours = contents_of([planned.source, file.url])
+        return None if theirs.content_hash == ours.content_hash else planned
     return None
 
 
