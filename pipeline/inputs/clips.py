@@ -69,7 +69,7 @@ class SharedFiles:
     @contextmanager
     def _shared(self, file: str) -> Iterator[tuple[Footage, Content]]:
         with self.lock:
-            held = self.held[file] = self.held.pop(file, None) or _Held()
+            held = self.held[file] = self.held.pop(file, _Held())
             held.users += 1
         try:
             with held.fetching:

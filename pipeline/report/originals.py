@@ -48,7 +48,7 @@ class Originals:
             raise NoFramesError("It is too long to decode for a preview. `framesift sample --plot` draws it.")
         changed = NoFramesError(f"{storable(url)} has changed since it was extracted, so its frames are not shown.")
         try:
-            if (file := self._describe_videos([url])[0]) is None:
+            if (file := self._describe(url)) is None:
                 raise NoFramesError(f"{storable(url)} was not found. If it moved, give the videos' folder as --root.")
             if file.size and record.size and file.size != record.size:  # which saves fetching it
                 raise changed
