@@ -101,9 +101,8 @@ def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat, measure: Mea
             check_last_frame(stream, footage, heartbeat)
         if scan.patched:
             times = scan.times()
-            check_patches(
-                scan.patched_frames, scan.patched, times, _unstamped_loss(stream, footage, times[-1] + period)
-            )
+            loss = 0 if footage.span else _unstamped_loss(stream, footage, times[-1] + period)
+            check_patches(scan.patched_frames, scan.patched, times, loss)
         return scan
 
 

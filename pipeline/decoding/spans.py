@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 import av
 from av.container import InputContainer
 
+from framesift.pipeline.decoding.damage.blemishes import note_patches, patches
 from framesift.pipeline.decoding.frames import Heartbeat, checked_frames, frame_period, open_video, packets_of
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.clips import Span
@@ -51,11 +52,14 @@ def open_frames(footage: Footage, heartbeat: Heartbeat) -> Iterator[Frames]:
 
 def _inside(span: Span, timed: Timed, period: float, heartbeat: Heartbeat) -> Timed:
     """Where a still picture outlasts the whole clip, that picture is the clip."""
-    on_show, is_empty = None, True
+    on_show, is_empty, is_smeared = None, True, False
     for time, frame in timed:
+        is_smeared = patches(frame) > 0 or (is_smeared and not frame.key_frame)
         if time >= span.end - SLACK:
             break
         if time >= span.start - SLACK:
+            if is_empty and is_smeared and not patches(frame):  # it has inherited damage from before the clip
+                note_patches(frame, 1)
             is_empty = False
             yield time, frame
         else:

@@ -49,6 +49,24 @@ def test_clips_of_open_groups_of_pictures(name, tmp_path, monkeypatch):
     assert_clips_are_parts_of_the_whole(write_video(tmp_path / name, FOOTAGE, gop=14), 6)
 
 
+@pytest.mark.parametrize(
+    "name",
+    "packed_b_frames.avi open_gop_cut.mp4 open_gop_cut.mkv starts_between_keys.avi interlaced_wide.ts "
+    "clean_aperture.mov".split(),
+)
+def test_clips_of_the_reported_videos(reported, name):
+    assert_clips_are_parts_of_the_whole(reported / name, 2)
+
+
+def test_a_clip_counts_only_the_damage_that_it_shows(reported):
+    path = reported / "last_block.mpg"  # in frame 25 of 75, a key frame
+    counts = [
+        every_frame(path, 4, Span(*span)).points.patched_frames for span in ((0, 0.9), (0.5, 2), (1.2, 2), (2.2, 3))
+    ]
+    assert counts == [0, 1, 1, 0]
+    assert every_frame(reported / "lost_frames.avi", 4, Span(1, 2)).points.patched_frames > 0
+
+
 def test_clips_of_joined_recordings(tmp_path):
     parts = [write_video(tmp_path / f"{seed}.ts", footage(seed, 40, 48, 32)).read_bytes() for seed in range(2)]
     (tmp_path / "joined.ts").write_bytes(b"".join(parts))
