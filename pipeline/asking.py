@@ -18,6 +18,7 @@ def ask(
     *,
     top: int = 5,
     device: str = "auto",
+    frame_folders: float | None = None,
 ) -> Answer:
     """Makes the video's features by the run's own recipe, and answers from them."""
     run = open_run(run)
@@ -28,4 +29,5 @@ def ask(
             "or train on a store made by `framesift extract`."
         )
     pose(run, question, choices, top)  # a mistake in the question should not wait for the networks
-    return answer(run, extract_video(video, run.recipe, device), question, choices, top=top, device=device)
+    features = extract_video(video, run.recipe, device, frame_folders=frame_folders)
+    return answer(run, features, question, choices, top=top, device=device)

@@ -99,6 +99,7 @@ def _report(plan: JobPlan, index: Index, start: float, stage_seconds: dict[str, 
     rejected = {video_id: reason for video_id, reason in index.rejections().items() if video_id in settled}
     stored = settled - rejected.keys()
     counts, seconds = (len(stored & planned), len(stored - planned)), time.perf_counter() - start
+    rejected = plan.collection.bad_archives | rejected
     return Report(*counts, rejected, plan.collection.skipped, seconds, stage_seconds, submitted)
 
 

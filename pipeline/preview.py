@@ -9,8 +9,9 @@ from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Points, Reading
 from framesift.pipeline.decoding.samplers import curve
 from framesift.pipeline.inputs.clips import fetched_video
+from framesift.pipeline.inputs.files import storable
 from framesift.pipeline.inputs.footage import Footage
-from framesift.pipeline.inputs.sources import storable
+from framesift.pipeline.inputs.sources import at_rate
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.io.locations import Location, absolute
 from framesift.schemas.recipe import DEFAULT_SAMPLER, Sampler
@@ -32,11 +33,13 @@ class Sampling:
         return 1.05 * float(np.clip(self.differences.max(initial=0), top, 3 * top)) or 1
 
 
-def sample_video(video: Location, sampler: Sampler | None = None, *, pictures: bool = True) -> Sampling:
+def sample_video(
+    video: Location, sampler: Sampler | None = None, *, pictures: bool = True, frame_folders: float | None = None
+) -> Sampling:
     """Raises `BadVideoError` for a file that `extract` would reject."""
     url = absolute(video)
     try:
-        with fetched_video(url) as (footage, _):
+        with fetched_video(at_rate(url, frame_folders)) as (footage, _):
             return sample_file(footage, sampler or DEFAULT_SAMPLER, pictures)
     except BadVideoError as error:
         raise BadVideoError(f"Can't use {storable(url)}: {error}.") from None

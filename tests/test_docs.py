@@ -9,7 +9,8 @@ import pytest
 
 from framesift.cli.main import main
 from framesift.models.recipes import resolver
-from tests.videos import write_collection
+from tests.archives import files_in, write_archive, write_frames
+from tests.videos import footage, write_collection
 
 DOCS = Path(__file__).parent.parent / "docs"
 SMALL = {"network": "resnet18", "weights": "random", "size": 64}
@@ -21,6 +22,8 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.setitem(resolver.RECIPES, "quick", {"streams": streams})
     monkeypatch.chdir(tmp_path)
     write_collection(tmp_path / "videos", 2)
+    write_archive(tmp_path / "shards/shard-0.tar", files_in(tmp_path / "videos"))
+    write_frames(tmp_path / "pictures/cat", footage(0, 12))
 
 
 def blocks(page, language):

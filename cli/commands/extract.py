@@ -31,7 +31,7 @@ def extract(
 ) -> None:
     """Extract features from videos into a store.
 
-    VIDEOS are files, folders, globs, or lists of paths, local or in the cloud. Running it again resumes or adds.
+    VIDEOS are files, folders, tars, zips, globs or lists, local or in the cloud. Running it again resumes or adds.
     Beam's options pass through. The exit status is 3 when some videos were rejected.
     """
     if "-h" in arguments:  # as an option, it would be found inside any unknown word that has an h

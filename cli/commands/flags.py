@@ -8,5 +8,8 @@ StoreArgument = Annotated[str, Argument(metavar="STORE", help="A feature store: 
 QuestionsArgument = Annotated[str, Argument(metavar="QUESTIONS", help="A table as CSV, JSON Lines or Parquet.")]
 RunArgument = Annotated[str, Argument(metavar="RUN_DIR", help="The folder of a training run.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+FrameFolders = Annotated[
+    float | None, Option(metavar="RATE", help="VIDEO may be a folder of numbered pictures, at RATE frames a second.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 SkipMissing = Annotated[bool, Option("--skip-missing", help="Leave out questions whose video isn't in the store.")]

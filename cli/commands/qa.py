@@ -83,17 +83,21 @@ def ask(
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the picked frames and the attention.")] = None,
     as_json: flags.AsJson = False,
     device: flags.Device = "auto",
+    frame_folders: flags.FrameFolders = None,
 ) -> None:
     """Answer a question about a video file."""
     from framesift import models, pipeline
     from framesift.cli.commands.qa_text import describe_answer
 
     run, choices = models.open_run(run_dir), choices or []
-    answer = pipeline.ask(run, video, question, choices[0] if len(choices) == 1 else choices, top=top, device=device)
+    offered = choices[0] if len(choices) == 1 else choices
+    answer = pipeline.ask(run, video, question, offered, top=top, device=device, frame_folders=frame_folders)
     if answer.unknown_words:
         messages.print(f"No training question had these words: {', '.join(answer.unknown_words)}")
     print(json.dumps(answer.summary(), indent=2) if as_json else printable(describe_answer(answer)))
     if plot:
         from framesift.cli.plots.answer import plot_answer
 
-        plot_answer(answer, pipeline.sample_video(video, run.recipe.sampler).pictures, plot)
+        plot_answer(
+            answer, pipeline.sample_video(video, run.recipe.sampler, frame_folders=frame_folders).pictures, plot
+        )

@@ -7,6 +7,7 @@ from typing import Annotated, Any, cast
 from typer import Option
 
 from framesift import pipeline
+from framesift.cli.commands.flags import FrameFolders
 from framesift.cli.commands.keywords import with_flags
 from framesift.schemas.recipe import DEFAULT_SAMPLER, SamplerChanges
 
@@ -17,14 +18,14 @@ def sample(
     as_json: Annotated[bool, Option("--json", help="Print JSON, with the sampler's curve as `saliency`.")] = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the curve with its picked frames.")] = None,
     frames: Annotated[Path | None, Option(metavar="DIR", help="Save the picked frames as PNG.")] = None,
+    frame_folders: FrameFolders = None,
     **options: Any,
 ) -> None:
     """Show where a video's sample points fall. Needs no networks."""
     from PIL import Image
 
-    found = pipeline.sample_video(
-        video, DEFAULT_SAMPLER.changed(cast(SamplerChanges, options)), pictures=bool(plot or frames)
-    )
+    sampler = DEFAULT_SAMPLER.changed(cast(SamplerChanges, options))
+    found = pipeline.sample_video(video, sampler, pictures=bool(plot or frames), frame_folders=frame_folders)
     if plot:
         from framesift.cli.plots.sampling import plot_sampling
 

@@ -1,6 +1,7 @@
 """The Beam transforms. Each only wires plain functions together, and only plans are ever shuffled."""
 
 import dataclasses
+import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
@@ -115,6 +116,8 @@ class _Plan(_WithExtractor):
 
     def process(self, paths: list[Any]) -> Iterator[Job]:
         collection = list_videos(self.store, paths, self.options)
+        for archive, problem in collection.bad_archives.items():
+            logging.getLogger("framesift").warning("Videos may be missing from %s: %s.", archive, problem)
         settings, plan = settings_for(self.store, self.options), make_plan(collection, self.store, self.options)
         precision = self.extractor(settings).load_networks() if plan.todo else "float32"
         yield start_job(self.store, plan, settings, precision, self.options.get("shard_size"))[0]

@@ -39,6 +39,8 @@ TOO_LONG = f"it has more than {MAX_FRAMES:,} frames; split it into parts"
 @contextmanager
 def open_video(footage: Footage) -> Iterator[av.VideoStream]:
     """Errors that the file's bytes cause become BadVideoError. A failed read or a lack of memory stays what it is."""
+    if footage.refusal:
+        raise BadVideoError(footage.refusal)
     with open(footage.path, "rb") as file, _open_container(footage.path, file.read(512)) as container:
         pictures = [stream for stream in container.streams.video if not stream.disposition & NOT_FOOTAGE]
         if not pictures:

@@ -2,12 +2,13 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
+from framesift.pipeline.inputs.files import Content, Source, changed
 from framesift.pipeline.inputs.footage import Footage
-from framesift.pipeline.inputs.sources import Content, Source, changed, content_of, describe, describe_all, fetched
+from framesift.pipeline.inputs.sources import content_of, describe, describe_all, fetched
 from framesift.schemas.clips import Span, clip_name, file_of, split_clip
 from framesift.schemas.io.threads import in_parallel
 
@@ -21,17 +22,16 @@ def describe_videos(urls: Sequence[str]) -> list[Source | None]:
     return [(source := found[files[url]]) and source._replace(url=url) for url in urls]
 
 
-def contents_of(urls: Iterable[str]) -> list[Content]:
-    videos = list(map(split_clip, urls))
-    distinct = list(dict.fromkeys(file for file, _ in videos))
-    found = dict(zip(distinct, in_parallel(content_of, distinct), strict=True))
-    return [_of_clip(found[file], span) for file, span in videos]
+def contents_of(videos: Sequence[Source]) -> list[Content]:
+    listed = {file_of(video.url): video.version for video in videos}
+    found = dict(zip(listed, in_parallel(lambda file: content_of(file, listed[file]), listed), strict=True))
+    return [_of_clip(found[file], span) for file, span in (split_clip(video.url) for video in videos)]
 
 
 @contextmanager
-def fetched_video(url: str) -> Iterator[tuple[Footage, Content]]:
+def fetched_video(url: str, listed: str = "") -> Iterator[tuple[Footage, Content]]:
     file, span = split_clip(url)
-    with fetched(file) as (footage, content):
+    with fetched(file, listed) as (footage, content):
         yield footage._replace(span=span), _of_clip(content, span)
 
 
@@ -56,9 +56,9 @@ class SharedFiles:
         self.lock, self.kept = threading.Lock(), KEPT_FILES
 
     @contextmanager
-    def fetched(self, url: str) -> Iterator[tuple[Footage, Content]]:
+    def fetched(self, url: str, listed: str = "") -> Iterator[tuple[Footage, Content]]:
         file, span = split_clip(url)
-        with fetched(file) if span is None else self._shared(file) as (footage, content):
+        with fetched(file, listed) if span is None else self._shared(file, listed) as (footage, content):
             yield footage._replace(span=span), _of_clip(content, span)
 
     def close(self) -> None:
@@ -67,7 +67,7 @@ class SharedFiles:
             self._release_idle()
 
     @contextmanager
-    def _shared(self, file: str) -> Iterator[tuple[Footage, Content]]:
+    def _shared(self, file: str, listed: str) -> Iterator[tuple[Footage, Content]]:
         with self.lock:
             held = self.held[file] = self.held.pop(file, _Held())
             held.users += 1
@@ -75,7 +75,7 @@ class SharedFiles:
             with held.fetching:
                 if held.fetched and _has_changed(file, held.fetched[1]):
                     held.release()
-                footage, content = held.fetched = held.fetched or held.stack.enter_context(fetched(file))
+                footage, content = held.fetched = held.fetched or held.stack.enter_context(fetched(file, listed))
             try:
                 yield footage, content
             finally:

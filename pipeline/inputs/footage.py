@@ -10,3 +10,4 @@ class Footage(NamedTuple):
 
     path: str
     span: Span | None = None  # the part that is wanted, which `decoding.spans` cuts out
+    refusal: str = ""  # why it is no good, where that showed before there was a file to decode

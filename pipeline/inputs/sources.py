@@ -1,101 +1,99 @@
-"""A video file in any file system: what a listing says of it, and its bytes."""
+"""A video's source, be it a file, an archive's member or a folder of pictures: what is known of it, and its bytes.
+
+`listed` is a version that the source had when it was listed. It saves looking for a member in its archive again.
+"""
 
 import errno
-import os
-import re
-import stat
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import chain
 
+from framesift.pipeline.inputs.archives.members import describe_members, fetched_member, splits
+from framesift.pipeline.inputs.files import Content, Source, describe_file, fetched_file, refused, storable
 from framesift.pipeline.inputs.footage import Footage
-from framesift.schemas.io.files import details_of, fetch, sha256_of
-from framesift.schemas.io.locations import redact
+from framesift.pipeline.inputs.frame_folders.folders import describe_folder, fetched_folder
+from framesift.pipeline.inputs.frame_folders.rates import USE_THE_FLAG, check_rate, rate_of, with_rate, without_rate
+from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
+from framesift.schemas.clips import file_of
+from framesift.schemas.errors import WrongPlaceError
+from framesift.schemas.io.files import details_of, kind_of
 from framesift.schemas.io.retries import retried
-from framesift.schemas.io.scratch import scratch_folder
 from framesift.schemas.io.threads import in_parallel
 
-DIGEST = "digest:"  # a version that is equal only for equal content
+
+def at_rate(url: str, frame_folders: float | None) -> str:
+    """The source of one video that a user names: a folder of pictures gets its rate, and anything else stays."""
+    check_rate(frame_folders)
+    file = file_of(url)
+    if rate_of(file) or (frame_folders is None and "://" in file and suffix_of(file) in VIDEO_SUFFIXES):
+        return url
+    has_pictures = describe_folder(with_rate(file, frame_folders or 1))
+    if has_pictures and frame_folders:
+        return with_rate(url, frame_folders)
+    if has_pictures:
+        raise WrongPlaceError(f"{storable(file)} holds pictures, and is no video file. {USE_THE_FLAG}")
+    if not file.startswith("http") and kind_of(file) == "directory":
+        raise WrongPlaceError(f"{storable(file)} is a folder with no numbered pictures in it. Name one video.")
+    return url
 
 
-class Source(NamedTuple):
-    url: str  # may hold credentials, so it is never stored or shown
-    size: int
-    version: str  # empty when nothing but its bytes tells whether it has changed
-
-
-class Content(NamedTuple):
-    """A record's fields of these names. They must come from one read, or a version could vouch for other bytes."""
-
-    size: int
-    version: str
-    content_hash: str
-
-
-def storable(text: str) -> str:
-    """Without credentials, and with a name's non-UTF-8 bytes spelled out."""
-    return redact(text if text.isascii() else os.fsencode(text).decode(errors="backslashreplace"))
-
-
-def from_storable(text: str) -> str:
-    return re.sub(r"\\x([89a-f][0-9a-f])", lambda match: os.fsdecode(bytes.fromhex(match[1])), text)
-
-
-def from_stat(path: str, status: os.stat_result) -> Source:
-    # Anyone can set a file's modification time back, as `cp -p` does. Its change time and inode give that away.
-    return Source(path, status.st_size, f"stat:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}")
-
-
-def from_details(url: str, details: dict[str, Any]) -> Source:
-    # A web server's ETag is often just a time and a size.
-    digest = None if url.startswith("http") else details.get("md5Hash") or details.get("ETag")
-    keys = ("ETag", "etag", "mtime", "LastModified", "last_modified", "Last-Modified", "created")
-    changed = next((f"tag:{details[key]}" for key in keys if details.get(key)), "")
-    return Source(url, details.get("size") or 0, DIGEST + digest.strip('"') if digest else changed)
-
-
-@retried
-def describe(url: str) -> Source | None:
-    """None when there is no such file. Storage that can't say raises."""
-    try:
-        if "://" not in url:
-            return from_stat(url, status) if stat.S_ISREG((status := os.stat(url)).st_mode) else None
-        return from_details(url, details) if (details := details_of(url))["type"] == "file" else None
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+def describe(url: str, listed: str = "") -> Source | None:
+    """None when there is no such thing. Storage that can't say raises."""
+    return _describe_together([url], listed)[0]
 
 
 def describe_all(urls: Sequence[str]) -> list[Source | None]:
-    return in_parallel(describe, urls) if any("://" in url for url in urls) else list(map(describe, urls))
+    """An archive is listed once, however many of its members are asked for."""
+    groups = defaultdict(list)
+    for url in urls:
+        groups[(inside[0][0], bool(rate_of(url))) if (inside := splits(url)) else url].append(url)
+    described = (in_parallel if any("://" in url for url in urls) else map)(_describe_together, groups.values())
+    by_url = dict(zip(chain(*groups.values()), chain(*described), strict=True))
+    return [by_url[url] for url in urls]
+
+
+def is_there(url: str) -> bool:
+    """Whether it is a file or folder, in an archive or not. Storage that gives no answer is asked only once."""
+    try:
+        return bool(details_of(without_rate(url)))
+    except (FileNotFoundError, PermissionError) as error:
+        if splits(url):
+            return bool(describe(url) or describe_folder(with_rate(url, 1)))
+        if isinstance(error, PermissionError):
+            raise
+        return False
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        return False
 
 
 @contextmanager
-def fetched(url: str) -> Iterator[tuple[Footage, Content]]:
-    """The file's bytes on this machine, and what they are. Any failure here is the storage's, not the video's."""
-    if "://" in url:
-        with scratch_folder() as scratch:
-            copy = str(scratch / f"video{PurePosixPath(redact(url)).suffix[:16]}")
-            file = from_details(url, fetch(url, copy))
-            if from_details(url, details_of(url)) != file:
-                if file.version.startswith(DIGEST):
-                    raise changed()
-                file = file._replace(version="")  # behind a load balancer, each answer may have another tag
-            yield Footage(copy), Content(file.size, file.version, sha256_of(copy))
-        return
-    file = from_stat(url, os.stat(url))
-    try:
-        yield Footage(url), Content(file.size, file.version, sha256_of(url))
-    finally:
-        if from_stat(url, os.stat(url)) != file:
-            raise changed()
+def fetched(url: str, listed: str = "") -> Iterator[tuple[Footage, Content]]:
+    """A file to decode on this machine, and what it holds. Any failure here is the storage's, not the video's."""
+    with _fetching(url, listed) as found:
+        yield found
 
 
 @retried
-def content_of(url: str) -> Content:
-    with fetched(url) as (_, content):
+def content_of(url: str, listed: str = "") -> Content:
+    with fetched(url, listed) as (_, content):
         return content
 
 
-def changed() -> OSError:
-    return OSError(errno.EAGAIN, "the file changed while it was being read")
+def _describe_together(urls: list[str], listed: str = "") -> list[Source | None]:
+    if rate_of(urls[0]):
+        return list(map(describe_folder, urls))
+    return describe_members(urls, listed) if splits(urls[0]) else list(map(describe_file, urls))
+
+
+def _fetching(url: str, listed: str) -> AbstractContextManager[tuple[Footage, Content]]:
+    if rate_of(url):
+        return fetched_folder(url)
+    if splits(url):
+        return fetched_member(url, listed)
+    if (suffix := suffix_of(url)) in ARCHIVE_SUFFIXES and (archive := describe_file(url)):
+        reason = f"it is an archive; name one video in it, as in ARCHIVE.{suffix}/VIDEO.mp4"
+        return nullcontext(refused(reason, archive.size, archive.version))
+    return fetched_file(url)

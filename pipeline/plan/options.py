@@ -12,6 +12,9 @@ class FeatureOptions(RecipeChanges, total=False):
 
     precision: Annotated[Literal["auto", "fp32"], Flag("auto, the default, takes 16 bits where they are faster.")]
     device: Annotated[str, Flag("auto (the default), cpu, cuda (every GPU) or cuda:N.")]
+    frame_folders: Annotated[
+        float | None, Flag("Read folders of numbered pictures, at RATE frames a second.", metavar="RATE")
+    ]
 
 
 class ExtractOptions(FeatureOptions, total=False):

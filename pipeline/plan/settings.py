@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from framesift.models.recipes.resolver import resolve_recipe
+from framesift.pipeline.inputs.frame_folders.rates import check_rate
 from framesift.pipeline.plan.options import ExtractOptions, FeatureOptions
 from framesift.schemas.errors import FramesiftError, UsageError
 from framesift.schemas.io.folder import Folder
@@ -18,6 +19,7 @@ class WorkerSettings:
     precision: Precision | None = None  # None: the fastest that keeps the numbers
     earlier_store: str | None = None  # whose sample points and streams are reused where they still hold
     reuse_only_float32: bool = False
+    frame_folders: float | None = None  # for videos that no plan knows; a planned one has its rate in its source
 
 
 def checked(options: ExtractOptions, store: Folder) -> ExtractOptions:
@@ -39,6 +41,7 @@ def check_names(options: FeatureOptions, kind: type) -> None:
         raise TypeError(f"Unknown option {', '.join(sorted(unknown))}")
     if options.get("precision", "auto") not in ("auto", "fp32"):
         raise UsageError(f"Unknown precision {options['precision']!r}. Use auto or fp32.")
+    check_rate(options.get("frame_folders"))
 
 
 def settings_for(store: Folder, options: ExtractOptions) -> WorkerSettings:
@@ -68,4 +71,5 @@ def settings_from(
         precision="float32" if is_exact else header.precision if header else None,
         earlier_store=cast(str | None, options.get("regenerate_from")),
         reuse_only_float32=is_exact,
+        frame_folders=options.get("frame_folders"),
     )

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from framesift.pipeline.inputs.clips import contents_of
 from framesift.pipeline.inputs.collection import Collection, find_videos
-from framesift.pipeline.inputs.sources import DIGEST, Source, content_of, storable
+from framesift.pipeline.inputs.files import DIGEST, Source, storable
+from framesift.pipeline.inputs.frame_folders.rates import without_rate
+from framesift.pipeline.inputs.sources import content_of, is_there
 from framesift.pipeline.inputs.stored import videos_of
 from framesift.pipeline.plan.options import ExtractOptions
 from framesift.schemas.clips import clip_name, file_of, split_clip
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.files import details_of
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.io.locations import Location
 from framesift.schemas.io.retries import is_storage_error
@@ -44,9 +45,10 @@ class JobPlan:
 
 def list_videos(store: Folder, inputs: Iterable[Location], options: ExtractOptions) -> Collection:
     find_header(store)  # a wrong place is refused before a long search
+    root, rate = options.get("root"), options.get("frame_folders")
     if earlier := options.get("regenerate_from"):
-        return videos_of(open_store(earlier), options.get("root"), options.get("skip_missing", False))
-    return find_videos(inputs, options.get("root"))
+        return videos_of(open_store(earlier), root, options.get("skip_missing", False), rate)
+    return find_videos(inputs, root, rate)
 
 
 def make_plan(collection: Collection, store: Folder, options: ExtractOptions) -> JobPlan:
@@ -93,13 +95,14 @@ def make_plan(collection: Collection, store: Folder, options: ExtractOptions) ->
 
 def _other_owner(file: Source, old: Record | None, planned: Record | None) -> Record | None:
     """The other file that holds the id, if there is one. The store's content is known to differ from this file's."""
-    source = storable(file.url)
+    source = without_rate(storable(file.url))  # a folder at another rate has changed, and is no other's
+    is_planned = planned and without_rate(planned.source) == source
     if old:
         # A plan for this very file means that replacing was already agreed, and then interrupted.
-        return None if source in (old.source, planned and planned.source) else old
+        return None if is_planned or without_rate(old.source) == source else old
     # Planned work has no content yet, so it holds its id only while its own file is still there.
-    if planned and planned.source != source and _is_in_reach(planned.source):
-        theirs, ours = contents_of([planned.source, file.url])
+    if planned and not is_planned and _is_in_reach(planned.source):
+        theirs, ours = contents_of([Source(planned.source, planned.size, planned.version), file])
         return None if theirs.content_hash == ours.content_hash else planned
     return None
 
@@ -109,7 +112,7 @@ def _under_known_ids(collection: Collection, outcomes: Mapping[str, Record]) -> 
     videos = collection.videos
     if videos.keys() == outcomes.keys():
         return dict(videos)
-    by_source = {record.source: record for record in outcomes.values()}
+    by_source = {without_rate(record.source): record for record in outcomes.values()}
     sources = {storable(file.url) for file in videos.values()}
     left_behind = defaultdict(list)
     for record in outcomes.values():
@@ -122,12 +125,12 @@ def _under_known_ids(collection: Collection, outcomes: Mapping[str, Record]) -> 
         source = storable(file.url)
         # A table's id that the store knows is meant as it is. So is one for a URL that only its query tells apart.
         is_meant = video_id in collection.given_ids and (video_id in outcomes or source != file.url)
-        old = None if is_meant else by_source.get(source)
+        old = None if is_meant else by_source.get(without_rate(source))
         if not old and video_id not in outcomes:
             namesakes = left_behind.get((posixpath.basename(source), file.size), [])
             gone = [record for record in namesakes if record.id not in known and _has_moved(record.source, source)]
             path, span = split_clip(file.url)
-            digest = clip_name(hashed(path).content_hash, span) if gone else None
+            digest = clip_name(hashed(path, file.version).content_hash, span) if gone else None
             old = next((record for record in gone if record.content_hash == digest), None)
         kept_id = old.id if old else video_id
         if kept_id in known:
@@ -150,7 +153,7 @@ def _has_moved(old: str, new: str) -> bool:
 def _is_in_reach(source: str) -> bool:
     """A server that a collection has left may be shut down or closed to us. That must not stop the job."""
     try:
-        return bool(details_of(file_of(source)))
+        return is_there(file_of(source))
     except Exception as error:
         if not is_storage_error(error) and not isinstance(error, FramesiftError):
             raise
@@ -176,7 +179,7 @@ def _with_same_content(videos: Mapping[str, Source], known: Sequence[Mapping[str
                 unsure.pop(video_id, None)
             else:
                 unsure[video_id].append(old)
-    for (video_id, olds), now in zip(unsure.items(), contents_of(videos[i].url for i in unsure), strict=True):
+    for (video_id, olds), now in zip(unsure.items(), contents_of([videos[i] for i in unsure]), strict=True):
         for old in olds:
             if old.content_hash == now.content_hash:
                 moved = replace(old, source=storable(videos[video_id].url), **now._asdict())

@@ -9,10 +9,12 @@ import numpy as np
 
 from framesift.pipeline.decoding.reading import Points
 from framesift.pipeline.inputs.clips import fetched_video
+from framesift.pipeline.inputs.files import Source, from_storable, storable
 from framesift.pipeline.inputs.footage import Footage
-from framesift.pipeline.inputs.sources import Source, describe, from_storable, storable
+from framesift.pipeline.inputs.sources import describe
 from framesift.pipeline.inputs.stored import moved_to
 from framesift.pipeline.preview import Sampling, read_picked, sample_file
+from framesift.schemas.clips import file_of
 from framesift.schemas.errors import BadVideoError, FramesiftError
 from framesift.schemas.io.locations import Location, absolute
 from framesift.schemas.io.retries import explain, is_storage_error
@@ -48,11 +50,11 @@ class Originals:
             raise NoFramesError("It is too long to decode for a preview. `framesift sample --plot` draws it.")
         changed = NoFramesError(f"{storable(url)} has changed since it was extracted, so its frames are not shown.")
         try:
-            if (file := self._describe(url)) is None:
+            if (file := self._describe(file_of(url), record.version)) is None:
                 raise NoFramesError(f"{storable(url)} was not found. If it moved, give the videos' folder as --root.")
             if file.size and record.size and file.size != record.size:  # which saves fetching it
                 raise changed
-            with fetched_video(url) as (footage, content):
+            with fetched_video(url, file.version) as (footage, content):
                 if content.content_hash != record.content_hash:
                     raise changed
                 return self._decode(footage, record)
@@ -63,13 +65,13 @@ class Originals:
                 raise
             raise NoFramesError(f"It can't be read now: {explain(error)}") from error
 
-    def _describe(self, url: str) -> Source | None:
+    def _describe(self, url: str, listed: str) -> Source | None:
         """Cloud clients wait minutes for a silent server, and would do so again for each of its files."""
         server = url.partition("://")[2].partition("/")[0]
         if server not in self.silent_servers:
             # Unlike an executor's, this pool's thread holds up neither this call nor the program's exit.
             with suppress(multiprocessing.TimeoutError, TimeoutError), ThreadPool(1) as thread:
-                return thread.apply_async(describe, [url]).get(ANSWER_SECONDS)
+                return thread.apply_async(describe, [url, listed]).get(ANSWER_SECONDS)
             self.silent_servers.add(server)
         raise NoFramesError(f"{storable(url)} is out of reach: its storage gives no answer.")
 

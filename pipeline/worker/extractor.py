@@ -16,8 +16,9 @@ from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, O
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Reading
 from framesift.pipeline.inputs.clips import SharedFiles
+from framesift.pipeline.inputs.files import storable
 from framesift.pipeline.inputs.footage import Footage
-from framesift.pipeline.inputs.sources import storable
+from framesift.pipeline.inputs.sources import at_rate
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker.lanes import Inference, coarsest
 from framesift.pipeline.worker.reuse import EarlierStore, Reused
@@ -39,7 +40,7 @@ class Extractor:
     """Use it in a `with` block, whose end frees its decoders and networks."""
 
     def __init__(self, settings: WorkerSettings, on_outcome: Callable[[Record], None] = lambda record: None) -> None:
-        self.recipe, self.on_outcome = settings.recipe, on_outcome
+        self.recipe, self.frame_folders, self.on_outcome = settings.recipe, settings.frame_folders, on_outcome
         self.needs = {name: Need(s.offsets, s.size, s.framing) for name, s in self.recipe.streams.items()}
         self.earlier = None
         if settings.earlier_store:
@@ -71,7 +72,7 @@ class Extractor:
 
     def submit_file(self, video: Location) -> Future[Outcome]:
         """For a video that no plan knows."""
-        url = absolute(video)
+        url = at_rate(absolute(video), self.frame_folders)
         return self.submit(Record(storable(os.fspath(video)), "pending", storable(url), 0, ""), url)
 
     def extract(self, video: Record, url: str) -> Outcome:
@@ -111,7 +112,7 @@ class Extractor:
     @retried
     def _read(self, video: Record, url: str) -> tuple[Record, Reading | None, Reused]:
         start = time.perf_counter()
-        with self.files.fetched(url) as (footage, content):
+        with self.files.fetched(url, video.version) as (footage, content):
             video = replace(video, **content._asdict())
             reused = self.earlier.reuse(video) if self.earlier else Reused()
             self.spent("fetching", time.perf_counter() - start)
@@ -150,9 +151,11 @@ class Extractor:
         return reason
 
 
-def extract_video(video: Location, recipe: Recipe, device: str = "auto") -> VideoFeatures:
+def extract_video(
+    video: Location, recipe: Recipe, device: str = "auto", *, frame_folders: float | None = None
+) -> VideoFeatures:
     """One video's features, with no store. In float32, since tuning costs more than one video saves."""
-    with Extractor(WorkerSettings(recipe, device, "float32")) as extractor:
+    with Extractor(WorkerSettings(recipe, device, "float32", frame_folders=frame_folders)) as extractor:
         outcome = extractor.submit_file(video).result()
     if outcome.features is None:
         error = BadVideoError if outcome.record.status == "rejected" else WrongPlaceError

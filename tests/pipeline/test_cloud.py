@@ -1,3 +1,6 @@
+import hashlib
+import os
+import re
 from collections import Counter
 
 import numpy as np
@@ -5,21 +8,51 @@ import pytest
 import torch
 
 from framesift.pipeline import extract
+from framesift.pipeline.inputs.archives.members import _slot_for
 from framesift.pipeline.inputs.collection import find_videos
+from framesift.pipeline.inputs.sources import content_of
 from framesift.schemas import DamagedStoreError, FramesiftError, open_store, verify
 from framesift.schemas.io.files import locate
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.store.records import from_parquet
 from framesift.schemas.store.writer import StoreWriter
+from tests.archives import files_in, write_archive, write_frames
 from tests.pipeline.conftest import assert_same
 from tests.servers import cloud_storage, serving_files
 from tests.stores import new_writer, random_streams, start_job, stored, write_store
+from tests.videos import footage
 
 
 @pytest.fixture(scope="module", params=["s3", "gs", "minio"])
 def cloud(request):
     with pytest.MonkeyPatch.context() as monkeypatch, cloud_storage(request.param, monkeypatch) as cloud:
         yield cloud
+
+
+def test_members_and_frame_folders_cost_one_request_each(cloud, tmp_path):
+    members = {f"{number}.mp4": os.urandom(30_000) for number in range(3)}
+    frames = files_in(write_frames(tmp_path / "cat", footage(0, 3)))
+    for name in ("a.tar", "b.zip"):
+        cloud.filesystem.pipe_file(f"bucket/sets/{name}", write_archive(tmp_path / name, members).read_bytes())
+    cloud.filesystem.pipe({f"bucket/sets/cat/{name}": data for name, data in frames.items()})
+    reads = Counter()
+
+    def count(method, path):
+        if method == "GET" and ("alt=media" in path or cloud.url.startswith("s3")):
+            reads.update(re.findall(r"\.(tar|zip|png)(?:$|\?)", path))
+
+    cloud.fault = count
+    found = find_videos([f"{cloud.url}/sets/*"], rate=5).videos
+    assert len(found) == 7 and reads == {"tar": 5, "zip": 3}  # a header each, and the end; the index
+    reads.clear()
+    _slot_for.cache_clear()
+    contents = {video_id: content_of(file.url, file.version) for video_id, file in found.items()}
+    cloud.fault = lambda method, path: None
+    assert reads == {"tar": 3, "zip": 3, "png": 3}
+    assert contents.pop("cat").content_hash == content_of(f"{tmp_path}/cat#fps=5").content_hash
+    for video_id, content in contents.items():
+        data = members[video_id.partition("/")[2]]
+        assert content == (len(data), found[video_id].version, hashlib.sha256(data).hexdigest())
 
 
 def test_a_stores_whole_life_in_the_cloud_through_passing_errors(cloud, videos, expected, tiny, loaded):

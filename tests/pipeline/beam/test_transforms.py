@@ -8,7 +8,9 @@ from framesift.pipeline.beam.options import split_beam_arguments
 from framesift.pipeline.beam.runners import choose_runner
 from framesift.schemas import UsageError, open_store
 from framesift.schemas.io.folder import Folder
+from tests.archives import files_in, write_archive, write_frames
 from tests.pipeline.conftest import assert_same
+from tests.videos import footage
 
 
 def test_a_store_from_a_users_own_pipeline(videos, expected, tiny, tmp_path):
@@ -28,13 +30,23 @@ def test_a_store_from_a_users_own_pipeline(videos, expected, tiny, tmp_path):
 
 def test_features_in_a_users_own_pipeline(videos, expected, tiny):
     (videos / "bad.mp4").touch()
+    member = write_archive(videos.parent / "shard.tar", files_in(videos)) / "v00.mp4"
+    paths = [
+        member,
+        write_frames(videos.parent / "cat", footage(0, 3)),
+        *sorted(videos.iterdir())[2:],
+        videos / "bad.mp4",
+    ]
 
     def summary(video):
         return video.id.rpartition("/")[2], float(video.motion.sum(dtype=np.float64))
 
     with beam.Pipeline("FnApiRunner") as pipeline:
-        results = pipeline | beam.Create(list(videos.iterdir())) | ExtractFeatures(tiny)
-        assert_that(results.features | beam.Map(summary), equal_to(list(map(summary, expected.values()))))
+        results = pipeline | beam.Create(paths) | ExtractFeatures(tiny, frame_folders=0.5)
+        frames = results.features | beam.Filter(lambda video: video.id.endswith("/cat"))
+        assert_that(frames | beam.Map(lambda video: video.timestamp[-1] in (2, 4)), equal_to([True]), label="cat")
+        files = results.features | beam.Filter(lambda video: video.id.endswith(".mp4"))
+        assert_that(files | beam.Map(summary), equal_to(list(map(summary, expected.values()))))
         assert_that(results.rejected | beam.Map(lambda r: r.reason[:17]), equal_to(["the file is empty"]), label="bad")
 
 

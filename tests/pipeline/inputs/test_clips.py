@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from framesift.pipeline import extract, extract_video, sample_video
-from framesift.pipeline.inputs import sources
+from framesift.pipeline.inputs import files
 from framesift.pipeline.inputs.collection import find_videos
 from framesift.schemas import FramesiftError, open_store
 from tests.pipeline.conftest import assert_same
@@ -53,8 +53,8 @@ def test_a_bad_range_is_an_error_that_names_its_row(videos, text, message):
 
 
 def test_a_file_is_fetched_and_hashed_once_for_all_its_clips(videos, tiny, tmp_path, monkeypatch):
-    hashed, fetched, sha256_of, get = [], Counter(), sources.sha256_of, QuietFiles.do_GET
-    monkeypatch.setattr(sources, "sha256_of", lambda path: hashed.append(path) or sha256_of(path))
+    hashed, fetched, sha256_of, get = [], Counter(), files.sha256_of, QuietFiles.do_GET
+    monkeypatch.setattr(files, "sha256_of", lambda path: hashed.append(path) or sha256_of(path))
     monkeypatch.setattr(QuietFiles, "do_GET", lambda self: fetched.update([self.path]) or get(self))
     with serving_files(videos) as address:
         # Their ids take turns among the files, and each file has more clips than a shard holds.

@@ -93,11 +93,52 @@ def test_a_bad_table_is_refused_with_the_cause(top, text, message):
         ids("top/list.csv")
 
 
-@pytest.mark.parametrize("form", ["{}", "zip://clips::{}"])
-def test_an_archive_must_be_unpacked(tmp_path, form):
-    (tmp_path / "clips.zip").touch()
-    with pytest.raises(FramesiftError, match="Unpack"):
-        find_videos([form.format(tmp_path / "clips.zip")])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.txt", "a/007.mp4 0\na/b/two, words.MKV 17\nc/007.mp4 3\n"),
+        ("list.txt", 'a/007.mp4  1 2 3\n"a/b/two, words.MKV" 4\nc/007.mp4\n'),
+        ("list.txt", "path\tlabel\na/007.mp4\tplaying guitar\na/b/two, words.MKV\tpush/pull\nc/007.mp4\t0.75\n"),
+        ("list.csv", 'a/007.mp4 0\n"a/b/two, words.MKV 1"\nc/007.mp4 2\n'),
+        ("list.csv", 'a/007.mp4,cat\n"a/b/two, words.MKV",dog\nc/007.mp4,2\n'),
+    ],
+)
+def test_labels_after_the_paths_are_passed_over(top, name, text):
+    (top / name).write_text(text)
+    assert ids(top / name) == IDS
+
+
+def test_a_path_with_spaces_is_not_taken_for_one_with_a_label(top):
+    names = ["007.mp4", "007.mp4 2", "take", "take 2", "take 2 final.mp4"]
+    for name in names:
+        (top / "c" / name).touch()
+    for form in ("{}", "{} 7 5"):
+        (top / "c/list.txt").write_text("\n".join(map(form.format, names[2:])))
+        assert ids("top/c/list.txt") == names[2:]
+    (top / "c/list.txt").write_text("\n".join(names))
+    assert ids("top/c/list.txt") == names
+    (top / "c/list.txt").write_text("007.mp4#t=1,2 5\n007.mp4#t=3,4 6")
+    assert ids("top/c/list.txt") == ["007.mp4#t=1,2", "007.mp4#t=3,4"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a/007.mp4 0.0 6.9##a person sits",
+        "a/007.mp4 0:10 0:20 3",
+        "a/007.mp4 0 10\na/007.mp4 10 20",
+        "a/007.mp4,0,10",
+        "path start end\na/007.mp4 0 10",
+    ],
+)
+def test_times_are_not_taken_for_labels(top, text):
+    (top / "list.txt").write_text(text)
+    with pytest.raises(FramesiftError, match="path,start,end"):
+        ids("top/list.txt")
+
+
+def test_the_reported_labelled_list_is_read(reported):
+    assert ids(reported / "labelled_list.txt") == [f"v_clip{number:02}.mp4" for number in range(12)]
 
 
 @pytest.mark.parametrize("pattern", ["top", "top/**", "top/**/*.[mM]*", "top/**/**/*"])

@@ -1,0 +1,1 @@
+"""Folders of numbered pictures, each read as one video."""

@@ -1,0 +1,68 @@
+"""Pictures put into one video file as they are, so that they are decoded, clipped and sampled like any other."""
+
+import io
+import struct
+from collections.abc import Iterable
+from fractions import Fraction
+
+import av
+from PIL import Image
+
+from framesift.schemas.errors import BadVideoError
+
+STARTS = {"mjpeg": b"\xff\xd8\xff", "png": b"\x89PNG\r\n\x1a\n"}  # by FFmpeg's name for the codec
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
+DAMAGED = "its picture {} is damaged, cut short or not a picture; get it again, or take it away"
+
+
+class NotAllJpegError(Exception):
+    pass
+
+
+def write_reel(path: str, pictures: Iterable[tuple[str, bytes]], rate: float, is_mixed: bool = False) -> None:
+    """A stream has one codec. Unless all are JPEG, those that aren't PNG are made so, which loses nothing."""
+    period = 1 / Fraction(rate).limit_denominator(1001)
+    with av.open(f"file:{path}", "w", "mov") as reel:
+        for number, (name, data) in enumerate(pictures):
+            if not number:
+                codec = "mjpeg" if data.startswith(STARTS["mjpeg"]) and not is_mixed else "png"
+                # FFmpeg would pass over a first frame that it can't decode, and so shift all times.
+                width, height = _decoded(name, data).size
+                stream = reel.add_mux_stream(codec, 1 / period, width=width, height=height, time_base=period)
+            if not data.startswith(STARTS[codec]):
+                data = _as_png(name, data)
+                if codec != "png":
+                    raise NotAllJpegError
+            elif not _is_whole(data, codec):
+                raise BadVideoError(DAMAGED.format(name))
+            packet = av.Packet(data)
+            packet.stream, packet.time_base, packet.is_keyframe = stream, period, True
+            packet.pts, packet.dts, packet.duration = number, number, 1
+            reel.mux_one(packet)
+
+
+def _is_whole(data: bytes, codec: str) -> bool:
+    """FFmpeg makes up the rest of a JPEG in silence. Its end mark must follow its last scan, not just a thumbnail's."""
+    if codec == "png":
+        return data.rfind(b"\0\0\0\0IEND") > 0
+    return data.endswith(b"\xff\xd9") or data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")
+
+
+def _as_png(name: str, data: bytes) -> bytes:
+    picture = _decoded(name, data)
+    kept = picture if picture.mode.startswith("I;16") else picture.convert("RGB")
+    kept.save(png := io.BytesIO(), "PNG", compress_level=1, exif=picture.info.get("exif"), icc_profile=None)
+    return png.getvalue()
+
+
+def _decoded(name: str, data: bytes) -> Image.Image:
+    try:
+        picture = Image.open(io.BytesIO(data), formats=FORMATS)
+        if picture.width * picture.height > 8192**2:
+            raise Image.DecompressionBombError
+        picture.load()
+    except Image.DecompressionBombError:
+        raise BadVideoError(f"its picture {name} is above the limit of 8192×8192; scale it down") from None
+    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:  # all that Pillow reads is in memory
+        raise BadVideoError(DAMAGED.format(name)) from error
+    return picture
