@@ -42,7 +42,7 @@ def test_extract_info_and_verify(framesift, tiny, tmp_path):
         ("extract videos store --skip-missing", 2, "is for --from"),
         ("info store", 1, "no store at"),
         ("sample nowhere.mp4", 1, "does not exist"),
-        ("sample videos", 1, "Is a directory"),
+        ("sample videos", 1, "is a folder"),
         ("sample videos/v00.mp4 --plot a.xyz", 2, ".png"),
     ],
 )
