@@ -35,6 +35,7 @@ setup(
         "msgspec[yaml]>=0.19",
         "numcodecs[google-crc32c]>=0.16.5",
         "numpy>=2.0",
+        "openpyxl>=3.1",
         "pillow>=11",
         "pyarrow>=18",
         "rich>=13.9",

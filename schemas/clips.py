@@ -13,6 +13,7 @@ TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,5}):)?(\d{1,9}(?:[.,]\d*)?|[.,]\d+)"
 TIME_COLUMN = re.compile(
     r"(?:(?:time|timestamp|clip|segment)_)?(start|begin|end|stop)(?:_?time(?:stamp)?|_sec|_seconds|_s)?"
 )
+OTHER_UNITS = re.compile(r"(start|begin)_?(frame|ms)s?|frame_start")
 
 
 class Span(NamedTuple):
@@ -63,6 +64,8 @@ def time_columns(columns: tuple[str, ...]) -> tuple[str | None, str | None]:
     for found, plain in ((starts, "start"), (ends, "end")):
         if len(found) > 1 and plain not in found:
             raise ValueError(f"both {found[0]} and {found[1]} could be the {plain}. Call the right one {plain}")
+    if not named and (other := next(filter(OTHER_UNITS.fullmatch, columns), None)):
+        raise ValueError(f"{other} is not in seconds. Give start and end in seconds, or delete that column")
     if starts and not ends and "duration" in columns:
         raise ValueError("its duration could be the clip's or the video's. Add a column called end")
     return min(starts, key=len, default=None), min(ends, key=len, default=None)

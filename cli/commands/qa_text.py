@@ -13,6 +13,7 @@ from framesift.models.qa.scoring.evaluation import Evaluation
 from framesift.models.qa.training.trainer import TrainingProgress
 from framesift.pipeline.report.caveats import SKIPPED, caveats, counted, not_held_out
 from framesift.schemas.io import printable
+from framesift.schemas.questions.splits import files_of
 
 
 @contextmanager
@@ -46,7 +47,7 @@ def describe_run(run: Run) -> str:
         f"The run is in {run.folder}, with {CURVES} and {HISTORY}.",
     ]
     videos = run.manifest.videos
-    if videos and (shared := {*videos["train"].values()} & {*videos["val"].values()}):
+    if videos and (shared := {*files_of(videos["train"]).values()} & {*files_of(videos["val"]).values()}):
         lines.append(f"The table has {len(shared):,} videos in both training and validation, so this is not held out.")
     lines += counted(run.manifest.counts["skipped"], SKIPPED)
     return "\n".join(lines)

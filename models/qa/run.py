@@ -51,6 +51,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     all_streams: bool = False  # or MSTR reads only appearance and motion
 
     @property
+    def is_of_0_2_0(self) -> bool:
+        return not self.all_streams
+
+    @property
     def run_splits(self) -> RunSplits:
         return RunSplits(self.splits, self.videos or {})
 

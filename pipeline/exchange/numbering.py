@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from framesift.models.qa.data.video_ids import with_store_ids
+from framesift.models.qa.data.video_ids import about_clips, with_store_ids
 from framesift.schemas import FramesiftError, Store, UsageError
+from framesift.schemas.clips import file_of
 from framesift.schemas.questions import Question, Questions
 from framesift.schemas.questions.table import as_rows
 
@@ -47,12 +48,14 @@ def _from_questions(store: Store, questions: Sequence[Question]) -> dict[str, in
     if not numbers:
         raise FramesiftError(
             f"No question is about a video of {store.folder}. "
-            f"The questions name {min(absent)}, and the store's ids look like {min(stored)}."
+            f"The questions name {min(absent)}, and the store's ids look like {min(stored)}.{about_clips(absent)}"
         )
     owners = {number: video for video, number in numbers.items()}
     for video, number in sorted(pairs):
         if owners.get(number, video) != video:
-            raise FramesiftError(f"The questions give {number} to {video} and {owners[number]}. Use one data set's.")
+            are_clips = any(name != file_of(name) for name in (video, owners[number]))
+            fix = "Give each clip a video_number of its own, or use --ids rows" if are_clips else "Use one data set's"
+            raise FramesiftError(f"The questions give {number} to {video} and {owners[number]}. {fix}.")
     if others := stored - numbers.keys():
         log.warning("Left out, since no question numbers them: %d videos, such as %r.", len(others), min(others))
     if absent:
@@ -63,7 +66,7 @@ def _from_questions(store: Store, questions: Sequence[Question]) -> dict[str, in
 def _from_names(store: Store) -> dict[str, int]:
     owners: dict[int, str] = {}
     for video in store:
-        if not (match := re.fullmatch(r"\D*([0-9]{1,18})\D*", PurePosixPath(video).stem)):
+        if not (match := re.fullmatch(r"\D*([0-9]{1,18})\D*", PurePosixPath(file_of(video)).stem)):
             raise FramesiftError(f"The name {video} doesn't hold just one number. Use --questions or --ids rows.")
         if (owner := owners.setdefault(int(match[1]), video)) != video:
             raise FramesiftError(f"{owner} and {video} have the same number. Use --questions or --ids rows.")

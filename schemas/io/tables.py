@@ -17,14 +17,15 @@ import pyarrow.parquet as pq
 from framesift.schemas.errors import FramesiftError, WrongPlaceError
 from framesift.schemas.io.files import read_file
 from framesift.schemas.io.locations import redact
+from framesift.schemas.io.workbooks import read_sheets
 
 MAX_BYTES = 512 * 2**20
 TITLE_LINES = 50  # how far down the header may be
 SEPARATORS = ",\t;|"
 FORMULA_STARTS = tuple("=+-@\t\r")
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+WORKBOOKS, OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")
 
-Row = dict[str, Any]  # by column name; a value is text, or a list of texts
+Row = dict[str, Any]  # by column name; a value is text, or a list or dict of such values
 IsHeader = Callable[[list[str]], bool]
 PlacedRows = Iterator[tuple[str, Row]]  # each with its place in the file, such as "line 7"
 
@@ -53,13 +54,18 @@ class NoHeaderError(ValueError):
 
 def read_rows(location: str, is_header: IsHeader, columns: str) -> PlacedRows:
     """Raises ValueError, worded for the user, when the file is not a table. `columns` says what a header names."""
-    if PurePosixPath(location).suffix.lower() in WORKBOOKS:
-        raise ValueError('workbooks aren\'t read. Save the sheet as "CSV UTF-8"')
+    suffix = PurePosixPath(redact(location)).suffix.lower()
+    if suffix in OTHER_WORKBOOKS:
+        raise ValueError(f'{suffix} workbooks aren\'t read. Save the sheet as .xlsx or as "CSV UTF-8"')
     data = read_bytes(location)
+    if suffix in WORKBOOKS:
+        return _workbook_rows(data, is_header, columns)
     if data.startswith(b"PAR1"):
         return _parquet_rows(data)
     text = decode(data)
-    return _json_rows(text) if re.match(r'\s*(\{\s*"|\[\s*[{\]])', text) else _delimited_rows(text, is_header, columns)
+    if re.match(r'\s*(\{\s*"|\[\s*[{\]])', text):
+        return _json_rows(text, is_header)
+    return _delimited_rows(text, is_header, columns)
 
 
 @lru_cache(1024)
@@ -85,8 +91,8 @@ def _parquet_rows(data: bytes) -> PlacedRows:
     return record_rows(records)
 
 
-def _json_rows(text: str) -> PlacedRows:
-    """A list of objects, or objects one after another as in JSON Lines."""
+def _json_rows(text: str, is_header: IsHeader) -> PlacedRows:
+    """A list of objects, alone or as in {"data": [...]}; or objects one after another, as in JSON Lines."""
     decoder, start = json.JSONDecoder(parse_int=str, parse_float=str), re.compile(r"\S")
     records: list[Any] = []
     position = 0
@@ -96,6 +102,9 @@ def _json_rows(text: str) -> PlacedRows:
         except (json.JSONDecodeError, RecursionError) as error:
             raise ValueError(f"the JSON is not valid ({error})") from error
         records += value if isinstance(value, list) else [value]
+    if len(records) == 1 and isinstance(records[0], dict) and not is_header(list(map(column_name, records[0]))):
+        lists = [value for value in records[0].values() if isinstance(value, list) and value]
+        records = lists[0] if len(lists) == 1 and isinstance(lists[0][0], dict) else records
     return record_rows(records)
 
 
@@ -103,25 +112,33 @@ def record_rows(records: Iterable[Any]) -> PlacedRows:
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise ValueError(f"record {number} is not an object with named fields")
-        row = {column_name(key): _text(value) for key, value in record.items()}
-        _check_no_nul(f"record {number}", row.values())
+        try:
+            row = {column_name(str(key)): as_text(value) for key, value in record.items()}
+            _check_no_nul(f"record {number}", row.values())
+        except RecursionError:
+            raise ValueError(f"record {number} is nested too deeply") from None
         if any(row.values()):
             yield f"record {number}", row
 
 
 def _check_no_nul(place: str, cells: Iterable[Any]) -> None:
     for cell in cells:
-        if isinstance(cell, list):
-            _check_no_nul(place, cell)
+        if not isinstance(cell, str):
+            _check_no_nul(place, cell.values() if isinstance(cell, dict) else cell)
         elif "\0" in cell:
             raise ValueError(f"{place} has a NUL character, which no text has. Delete it, or save the table again")
 
 
-def _text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
+    """Lists and maps keep their shape."""
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, dict):
+        return {str(key): as_text(item) for key, item in value.items()}
     if isinstance(value, list | tuple) or (
         isinstance(value, np.ndarray) and value.ndim
     ):  # pandas reads Parquet's lists as arrays
-        return [_text(item) for item in value]
+        return [as_text(item) for item in value]
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():  # pandas stores a column of integers with gaps as floats
@@ -129,27 +146,50 @@ def _text(value: Any) -> Any:
     return "" if value is None or value != value else str(value).strip()
 
 
+def _workbook_rows(data: bytes, is_header: IsHeader, columns: str) -> PlacedRows:
+    tables = {}
+    for name, sheet in read_sheets(data, MAX_BYTES).items():
+        headers = (list(map(column_name, cells)) for cells in sheet[:TITLE_LINES])
+        if found := next(((n, names) for n, names in enumerate(headers, 1) if is_header(names)), None):
+            tables[name] = (sheet, *found)
+    if not tables:
+        raise ValueError(f"no sheet has a header row that names {columns}")
+    if len(tables) > 1:
+        raise ValueError(f"the sheets {' and '.join(tables)} each hold a table. Save each as a file of its own")
+    ((sheet, number, header),) = tables.values()
+    below = ((f"row {n}", cells[: len(header)]) for n, cells in enumerate(sheet[number:], number + 1))
+    return _named(f"row {number}", header, below)
+
+
 def _delimited_rows(text: str, is_header: IsHeader, columns: str) -> PlacedRows:
     lines = io.StringIO(text, newline=None)
     separator, header_line, header = _find_header(lines, is_header, columns)
+
+    def below() -> Iterator[tuple[str, list[str]]]:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        place = f"line {header_line + 1}"
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells[len(header) :])):
+                    raise ValueError(f"{place} has more cells than the header. Put text with {separator!r} in quotes")
+                yield place, cells
+                place = f"line {header_line + reader.line_num + 1}"
+        except csv.Error as error:
+            raise ValueError(f'{place} has a stray or unclosed quote ({error}). Write " in a cell as ""') from error
+
+    return _named(f"line {header_line}", header, below())
+
+
+def _named(header_place: str, header: list[str], below: Iterable[tuple[str, list[str]]]) -> PlacedRows:
     if repeated := [name for name in header if name and header.count(name) > 1]:
-        raise ValueError(f"line {header_line} has two columns named {repeated[0]!r}. Rename or delete one")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = header_line + 1
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            _check_no_nul(f"line {line}", cells)
-            if any(cells[len(header) :]):
-                raise ValueError(f"line {line} has more cells than the header. Put text with {separator!r} in quotes")
-            row = dict(zip(header, cells, strict=False))
-            # Files that were joined repeat their header.
-            repeats_header = all(column_name(cell) == name for cell, name in zip(cells, header, strict=False))
-            if any(cells) and not repeats_header:
-                yield f"line {line}", dict.fromkeys(header, "") | row
-            line = header_line + reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f'line {line} has a stray or unclosed quote ({error}). Write " in a cell as ""') from error
+        raise ValueError(f"{header_place} has two columns named {repeated[0]!r}. Rename or delete one")
+    for place, cells in below:
+        cells = [cell.strip() for cell in cells]
+        _check_no_nul(place, cells)
+        # Files that were joined repeat their header.
+        repeats_header = all(column_name(cell) == name for cell, name in zip(cells, header, strict=False))
+        if any(cells) and not repeats_header:
+            yield place, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
 
 
 def _find_header(lines: Iterable[str], is_header: IsHeader, columns: str) -> tuple[str, int, list[str]]:

@@ -1,10 +1,7 @@
 """One row of the question table, and how its text is compared."""
 
-import ast
-import json
 import re
 import unicodedata
-from contextlib import suppress
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -25,7 +22,7 @@ WORD = re.compile(rf"[{UNSPACED}]|'s\b|{LETTER}+")
 
 
 class Question(Struct, frozen=True):
-    video: str
+    video: str  # a clip's name ends in #t=START,END
     question: str
     answer: str  # for multiple choice, the text of the right choice
     choices: tuple[str, ...] = ()
@@ -33,6 +30,7 @@ class Question(Struct, frozen=True):
     split: Split | None = None
     type: str = ""
     video_number: int | None = None  # the data set's own integer id, by which other code's feature files go
+    names: tuple[tuple[str, str], ...] = ()  # (column, name), where several columns may name the video; `video` first
 
     @property
     def question_word(self) -> str:
@@ -55,28 +53,6 @@ def whole_number(text: str) -> int | None:
     """Reads "3", and also "3.0" or "3,00" from a column with a number format. "3,000" could be either, so it isn't."""
     match = re.fullmatch(r"([0-9]{1,6})([.,]0{1,2})?", text)
     return int(match[1]) if match else None
-
-
-def split_choices(text: str) -> list[str]:
-    """Reads "a|b", or a list as JSON or pandas writes it. With no |, a line break, ; or , separates.
-
-    A gap comes back as "", so that the choices after it keep their places.
-    """
-    if text.startswith("[") and len(text) <= MAX_CHOICES * MAX_CHARACTERS:
-        with suppress(ValueError, RecursionError):
-            return [_item(item) for item in json.loads(text, parse_int=str, parse_float=str)]
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            if isinstance(items := ast.parse(text, mode="eval").body, ast.List):
-                return [_python_item(item) for item in items.elts]
-    return text.split(next((separator for separator in "|\n;," if separator in text), "|"))
-
-
-def _item(value: object) -> str:
-    return "" if value is None or value != value else str(value)
-
-
-def _python_item(node: ast.expr) -> str:
-    return "" if isinstance(node, ast.Name) and node.id == "nan" else _item(ast.literal_eval(node))
 
 
 def check_texts(question: str, choices: tuple[str, ...]) -> None:

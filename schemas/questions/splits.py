@@ -3,12 +3,13 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from framesift.schemas.clips import file_of
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.tables import Row
 from framesift.schemas.questions.question import SPLITS, Question, Split, plain
@@ -21,6 +22,7 @@ SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
+FEATURES = "features "  # starts the content of an imported video, which has no file to hash
 Contents = Mapping[str, str]  # what each video is, by its id. Copies have the same content, and count as one video
 VideosBySplit = dict[Split, dict[str, str]]  # the contents of the videos that each split asks about
 
@@ -38,15 +40,23 @@ class RunSplits(NamedTuple):
     def made_among(self, here: Contents) -> dict[str, Split]:
         there = self.contents
         made = {video: split for video, split in self.made.items() if video in there}
-        # Where copies lie in different splits, a further copy joins the one that the model has seen most of.
-        of_content = {there[video]: split for split in reversed(SPLITS) for video in made if made[video] == split}
         unchanged = {video: split for video, split in made.items() if here.get(video) == there[video]}
-        return _by_id(of_content, here) | unchanged
+        same = _spread(made.items(), there, here)
+        return _by_file(made.items(), there, here) | same | unchanged
 
     def seen_among(self, here: Contents) -> dict[str, Split]:
-        """Those that the run trained or validated on."""
+        """Those whose file the run trained or validated on, whole or any clip of it."""
         splits: tuple[Split, ...] = ("val", "train")
-        return _by_id({content: split for split in splits for content in self.videos[split].values()}, here)
+        return _by_file([(video, split) for split in splits for video in self.videos[split]], self.contents, here)
+
+
+def files_of(contents: Contents) -> dict[str, str]:
+    """What each video is cut from. Of imported clips, only their ids tell that."""
+    cut = {file_of(video) for video in contents if video != file_of(video)}
+    return {
+        video: file_of(video) if content.startswith(FEATURES) and file_of(video) in cut else file_of(content)
+        for video, content in contents.items()
+    }
 
 
 def split_in_name(location: str) -> Split | None:
@@ -78,10 +88,10 @@ def choose_splits(
 
 
 def hold_out(questions: Sequence[Question], seed: int, contents: Contents) -> dict[str, Split]:
-    """The split of each video on offer for training. A tenth of them fill each split that the table lacks."""
+    """The split of each video on offer for training. A tenth of their files fill each split that the table lacks."""
     given = {question.split for question in questions}
     wanted: list[Split] = [split for split in HELD_OUT if split not in given]
-    content = {row.video: contents.get(row.video) or row.video for row in questions}
+    content = files_of({row.video: contents.get(row.video) or row.video for row in questions})
     for_training = {content[row.video] for row in questions if row.split == "train"}
     held_by_table = {
         content[row.video]: split for split in reversed(HELD_OUT) for row in questions if row.split == split
@@ -103,7 +113,12 @@ def hold_out(questions: Sequence[Question], seed: int, contents: Contents) -> di
         splits = " and ".join(sorted(filter(None, given)))
         raise FramesiftError(f"There are no training questions: the file's name or split column makes them {splits}.")
     if len(pool) <= len(wanted):
-        raise FramesiftError(f"Too few training videos ({len(pool)}) to set some aside for {' and '.join(wanted)}.")
+        clips = " Clips of one file count as one video. A split column can part them." * (
+            len(content) > len({*content.values()})
+        )
+        raise FramesiftError(
+            f"Too few training videos ({len(pool)}) to set some aside for {' and '.join(wanted)}.{clips}"
+        )
     size = max(1, round(HELD_OUT_SHARE * len(pool)))
     held = [split for split in wanted for _ in range(size)]
     made: dict[str, Split] = {video: "train" for videos in pool for video in videos}
@@ -123,9 +138,13 @@ def assign_splits(questions: Sequence[Question], made: Mapping[str, Split], othe
 
 def assign_like_run(questions: Sequence[Question], run: RunSplits, here: Contents) -> list[Question]:
     """For scoring: rows with no split follow the run's own. One about a video that the run never met is a test row."""
-    placed = {row.video for row in questions if row.split}
-    seen = {video: split for video, split in run.seen_among(here).items() if video not in placed}
-    return assign_splits(questions, seen | run.made_among(here), otherwise="test")
+    placed = {row.video: row.split for row in questions if row.split}
+    of_file = run.seen_among(here) | _by_file([pair for pair in placed.items() if pair[0] in here], here, here)
+    followers = {video: split for video, split in of_file.items() if video not in placed}
+    # A table's own word on a video that the run never met stands, though it met another clip of the file.
+    known = {*run.contents.values()}
+    made = {v: split for v, split in run.made_among(here).items() if v not in placed or here[v] in known}
+    return assign_splits(questions, followers | made, otherwise="test")
 
 
 def assign_without_contents(questions: Sequence[Question], run: RunSplits, wanted: str) -> list[Question]:
@@ -152,5 +171,11 @@ def _on_offer(questions: Sequence[Question]) -> set[str]:
     return {row.video for row in of_split(assign_splits(questions, {}, "train"), "train")}
 
 
-def _by_id(of_content: Mapping[str, Split], here: Contents) -> dict[str, Split]:
+def _spread(splits: Iterable[tuple[str, Split]], there: Contents, here: Contents) -> dict[str, Split]:
+    """To the videos here with the same content. One in several splits joins that which the model has seen most of."""
+    of_content = {there[video]: split for video, split in sorted(splits, key=lambda pair: -SPLITS.index(pair[1]))}
     return {video: of_content[content] for video, content in here.items() if content in of_content}
+
+
+def _by_file(splits: Collection[tuple[str, Split]], there: Contents, here: Contents) -> dict[str, Split]:
+    return _spread(splits, there, here) | _spread(splits, files_of(there), files_of(here))

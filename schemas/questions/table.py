@@ -1,18 +1,26 @@
 """Reading question files, and writing the one Parquet table that serves them all."""
 
+import logging
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io import Location, absolute, read_if_present, redact, write_file
-from framesift.schemas.io.tables import PlacedRows, read_rows, record_rows
-from framesift.schemas.questions.formats import FORMATS, MSVD_MAPPING, recognise, to_question
-from framesift.schemas.questions.question import Question
+from framesift.schemas.io import Location, absolute, exists, read_if_present, redact, write_file
+from framesift.schemas.io.tables import read_rows, record_rows
+from framesift.schemas.questions.answer_files import Placed, answers_beside, holds_answers, lacks_answers, with_answers
+from framesift.schemas.questions.choices import choices_in, is_several
+from framesift.schemas.questions.formats import FORMATS, MSVD_MAPPING, NAMES, OWN_COLUMNS, recognise, to_question
+from framesift.schemas.questions.names import video_columns
+from framesift.schemas.questions.question import Question, whole_number
 from framesift.schemas.questions.splits import split_in_name
+
+log = logging.getLogger("framesift")
 
 
 class DataFrame(Protocol):
@@ -23,20 +31,15 @@ Questions = Location | Sequence[Question] | Sequence[dict[str, Any]] | DataFrame
 
 MARK = b"framesift_questions"
 NOT_TEXT = {"choices": pa.list_(pa.string()), "video_number": pa.int64()}
-SCHEMA = pa.schema({name: NOT_TEXT.get(name, pa.string()) for name in Question.__struct_fields__}, {MARK: b"1"})
+COLUMNS = [name for name in Question.__struct_fields__ if name in OWN_COLUMNS]
+SCHEMA = pa.schema({name: NOT_TEXT.get(name, pa.string()) for name in COLUMNS}, {MARK: b"1"})
+SERIES_OF_ANSWERS = re.compile(r"(ans|answer|alternative|distractor|(wrong|incorrect)_?(answer)?)_?[12]")
+ROWS_LOOKED_AT = 1000  # for columns that may have been meant as choices
 
 
 def read_questions(file: Location, format: str | None = None) -> list[Question]:
-    """Reads a CSV, JSON, JSON Lines or Parquet file. Without `format`, its columns say which kind it is."""
-    if format is not None and format not in FORMATS:
-        raise UsageError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
-    location = absolute(file)
-    name = redact(os.fspath(file))
-    try:
-        rows = read_rows(location, _is_header, "the columns video, question and answer")
-        return _to_questions(rows, name, location, format)
-    except ValueError as error:
-        raise FramesiftError(f"{name}: {error}.") from error
+    """Reads a CSV, Excel, JSON, JSON Lines or Parquet file. Without `format`, its columns say which kind it is."""
+    return _read_files({absolute(file): file}, format)
 
 
 def as_rows(questions: Questions) -> list[Question]:
@@ -46,12 +49,53 @@ def as_rows(questions: Questions) -> list[Question]:
     if all(isinstance(row, Question) for row in rows):
         return rows
     try:
-        return _to_questions(record_rows(rows), "The questions", "", "table")
+        return _to_questions(list(record_rows(rows)), "The questions", "", "table")
     except ValueError as error:
         raise UsageError(f"The questions: {error}.") from error
 
 
-def _to_questions(rows: PlacedRows, name: str, location: str, format: str | None) -> list[Question]:
+def _read_files(files: Mapping[str, Location], format: str | None) -> list[Question]:
+    """`files` are as the user named them, by their full location."""
+    if format is not None and format not in FORMATS:
+        raise UsageError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
+    names = {location: redact(os.fspath(file)) for location, file in files.items()}
+    tables = {location: _rows_of(location, name) for location, name in names.items()}
+    answers = {location: rows for location, rows in tables.items() if holds_answers(rows[0][1])}
+    if answers and not any(lacks_answers(rows[0][1]) for rows in tables.values()):
+        raise FramesiftError(f"{names[min(answers)]} holds only answers. Name the file of their questions.")
+    questions = []
+    for location, rows in tables.items():
+        with _naming(names[location]):
+            if lacks_answers(rows[0][1]):
+                rows = with_answers(rows, _answers_for(location, answers))
+            if location not in answers:
+                questions += _to_questions(rows, names[location], location, format)
+    return questions
+
+
+def _rows_of(location: str, name: str) -> Placed:
+    with _naming(name):
+        if rows := list(read_rows(location, _is_header, "the columns video, question and answer")):
+            return rows
+    raise FramesiftError(f"{name} holds no questions.")
+
+
+def _answers_for(location: str, named: Mapping[str, Placed]) -> Placed:
+    beside = answers_beside(location)
+    if beside in named or (not named and beside != location and exists(beside)):
+        return named.get(beside) or _rows_of(beside, redact(beside))
+    return [placed for rows in named.values() for placed in rows]
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise FramesiftError(f"{name}: {error}.") from error
+
+
+def _to_questions(rows: Placed, name: str, location: str, format: str | None) -> list[Question]:
     questions, rewrite, split = [], None, split_in_name(location)
     for place, row in rows:
         rewrite = rewrite or FORMATS[format or recognise(location, row)](location)
@@ -59,16 +103,42 @@ def _to_questions(rows: PlacedRows, name: str, location: str, format: str | None
             questions.append(to_question(rewrite(row), split))
         except ValueError as error:
             raise FramesiftError(f"{name}, {place}: {error}.") from error
-    if not questions:
-        raise FramesiftError(f"{name} holds no questions.")
+    for doubt in _doubts(rows, questions):
+        log.warning("%s: %s", name, doubt)
     return questions
+
+
+def _doubts(rows: Placed, questions: Sequence[Question]) -> Iterator[str]:
+    """What is read as the manual says, but may have been meant otherwise."""
+    unused: dict[str, None] = {}
+    for _, row in rows[:ROWS_LOOKED_AT]:
+        choices = choices_in(row)
+        used = {"question", "answer", NAMES, *choices.columns, *video_columns(tuple(row))}
+        for column in row:
+            if column not in used and (
+                is_several(row[column]) or (not choices.texts and SERIES_OF_ANSWERS.fullmatch(column))
+            ):
+                unused[column] = None
+    if unused:
+        advice = "" if all(q.choices for q in questions) else " If the choices are there, call their column choices."
+        yield f"these columns hold several values for a question, and are not used: {', '.join(unused)}.{advice}"
+    answers = [(row["answer"], q) for (_, row), q in zip(rows, questions, strict=True) if q.choices]
+    numbers = [(whole_number(answer), q) for answer, q in answers if answer == q.answer]
+    is_own = rows[0][1].keys() - {NAMES} == OWN_COLUMNS
+    if answers and not is_own and sum(n is not None and n <= len(q.choices) for n, q in numbers) == len(answers):
+        yield (
+            "each answer is a number that could be a choice's text or its position. It is read as the text. "
+            "To mean a position, give its letter."
+        )
 
 
 def write_questions(questions: Sequence[Question], out: Location) -> None:
     columns = {name: [getattr(question, name) for question in questions] for name in SCHEMA.names}
     columns["choices"] = [choices or None for choices in columns["choices"]]
-    file = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns, SCHEMA), file, compression="zstd", write_page_checksum=True)
+    table, file = pa.table(columns, SCHEMA), pa.BufferOutputStream()
+    if any(question.names for question in questions):
+        table = table.append_column(NAMES, pa.array([q.names for q in questions], pa.list_(pa.list_(pa.string()))))
+    pq.write_table(table, file, compression="zstd", write_page_checksum=True)
     write_file(out, file.getvalue().to_pybytes())
 
 
@@ -80,13 +150,13 @@ def import_questions(files: Iterable[Location], out: Location, format: str | Non
         raise UsageError("Name the question files, and last the new table to write, which ends in .parquet.")
     if not _may_replace(out):
         raise FramesiftError(f"{redact(os.fspath(out))} exists, and framesift didn't write it. Choose another name.")
-    questions = [question for file in sources.values() for question in read_questions(file, format)]
+    questions = _read_files(sources, format)
     write_questions(questions, out)
     return questions
 
 
 def _is_header(names: list[str]) -> bool:
-    return "question" in names and sum(map(bool, names)) > 1
+    return holds_answers(names) or ("question" in names and sum(map(bool, names)) > 1)
 
 
 def _may_replace(out: Location) -> bool:

@@ -17,6 +17,7 @@ from framesift.models.qa.data.video_ids import by_content, contents_of, has_file
 from framesift.models.qa.settings import TrainingSettings
 from framesift.models.qa.training.plan import TrainingPlan, plan_run, settle, splits_for
 from framesift.schemas import FramesiftError, Store, UsageError
+from framesift.schemas.clips import file_of
 from framesift.schemas.io import Folder
 from framesift.schemas.questions.question import Question
 from framesift.schemas.questions.splits import carry_over
@@ -118,15 +119,22 @@ def _in_other_store(asked: list[Question], first: list[Question], store: Store, 
     named = with_store_ids(asked, other)
     if not (has_file_hashes(store) and has_file_hashes(other)):
         return named
-    rows = zip(first, by_content(first, contents_of(store), contents_of(other)), named, strict=True)
+    there, here = contents_of(store), contents_of(other)
+
+    def will_do(ours: str, theirs: str) -> bool:
+        """Two stores may give one clip different ends, if both are past the video's."""
+        is_same_file = ours in there and theirs in here and file_of(there[ours]) == file_of(here[theirs])
+        return is_same_file or _is_converted(ours, theirs, other)
+
+    rows = zip(first, by_content(first, there, here), named, strict=True)
     return [
-        by_name if same.video not in other and _is_converted(ours.video, by_name.video, other) else same
+        by_name if same.video not in other and will_do(ours.video, by_name.video) else same
         for ours, same, by_name in rows
     ]
 
 
 def _is_converted(ours: str, theirs: str, other: Store) -> bool:
-    return theirs in other and splitext(ours)[1].lower() != splitext(theirs)[1].lower()
+    return theirs in other and splitext(file_of(ours))[1].lower() != splitext(file_of(theirs))[1].lower()
 
 
 def _folder_of(comparison: Folder, variant: str, seed: int) -> Folder:

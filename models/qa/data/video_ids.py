@@ -3,16 +3,18 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import PureWindowsPath
+from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from framesift.schemas import FramesiftError, Store, UnknownVideoError
+from framesift.models.qa.data.finder import Finder
+from framesift.schemas import FramesiftError, Store
+from framesift.schemas.clips import file_of
 from framesift.schemas.questions import Question
-from framesift.schemas.questions.splits import Contents, of_split
-from framesift.schemas.store.reader import without_suffix
+from framesift.schemas.questions.names import IF_NO_CLIPS, settle_names
+from framesift.schemas.questions.splits import FEATURES, Contents, of_split
 
 NAMES_SHOWN = 10
 REPLACED = " (the store has another video by this name)"
@@ -21,8 +23,8 @@ ABSENT = " (no video in the store has its content)"
 
 def with_store_ids(questions: Sequence[Question], store: Store) -> list[Question]:
     """Names each video by its id, so that "cat" and "clips/cat.mp4" can't end up in different splits."""
-    ids = {name: _find(name, store) for name in {question.video for question in questions}}
-    return [replace(question, video=ids[question.video]) for question in questions]
+    find = cache(Finder(store).find)
+    return [replace(row, video=find(row.video) or row.video) for row in settle_names(questions, find)]
 
 
 def by_content(questions: Sequence[Question], there: Contents, here: Contents) -> list[Question]:
@@ -42,16 +44,24 @@ def in_store(questions: Sequence[Question], store: Store, skip_missing: bool) ->
     missing = dict.fromkeys(question.video for question in questions if question.video not in store)
     kept = [question for question in questions if question.video not in missing]
     if missing and not (skip_missing and kept):
-        reasons = [_reason(name, store) for name in list(missing)[:NAMES_SHOWN]]
+        explain = Finder(store).explain
+        reasons = [name if name.endswith((REPLACED, ABSENT)) else explain(name) for name in list(missing)[:NAMES_SHOWN]]
         more = f"\n  and {len(missing) - NAMES_SHOWN:,} more" if len(missing) > NAMES_SHOWN else ""
         fix = "Extract them, or pass --skip-missing to leave their questions out."
         if not kept:
             fix = f"No question matches. The store's ids look like {next(iter(store), 'nothing: it is empty')}."
         raise FramesiftError(
             f"{len(questions) - len(kept):,} of {len(questions):,} questions are about videos that aren't in "
-            f"{store.folder}:\n  " + "\n  ".join(reasons) + f"{more}\n{fix}"
+            f"{store.folder}:\n  " + "\n  ".join(reasons) + f"{more}\n{fix}{about_clips(missing)}"
         )
     return kept
+
+
+def about_clips(missing: Iterable[str]) -> str:
+    """A further line for a message, if some of these names are clips."""
+    if all(name == file_of(name) for name in missing):
+        return ""
+    return f"\n`framesift extract QUESTIONS STORE --root VIDEO_FOLDER` stores the clips of a table. {IF_NO_CLIPS}."
 
 
 def contents_of(store: Store) -> Contents:
@@ -60,7 +70,7 @@ def contents_of(store: Store) -> Contents:
     if len(hashes) == len(store):
         return hashes
     return {
-        record.id: record.content_hash or f"features {record.checksums}" for record in store.index.records("stored")
+        record.id: record.content_hash or f"{FEATURES}{record.checksums}" for record in store.index.records("stored")
     }
 
 
@@ -88,25 +98,6 @@ def proven_contents(rows: Sequence[Question], old_fingerprint: str, store: Store
     hashes, here = store.content_hashes(), contents_of(store)
     facts = [(q.split, q.video, hashes[found[q.video]], q.question, q.choices, q.answer) for q in fitted]
     return {video: here[namesake] for video, namesake in found.items()} if digest(facts) == old_fingerprint else None
-
-
-def _find(name: str, store: Store) -> str:
-    spellings = (name, PureWindowsPath(name).as_posix())  # the second also drops a leading "./"
-    return next((store.resolve(spelling) for spelling in spellings if spelling in store), name)
-
-
-def _reason(name: str, store: Store) -> str:
-    """The store's own words where it knows more, as for a rejected video or an ambiguous name."""
-    if name.endswith((REPLACED, ABSENT)):
-        return name
-    try:
-        return store.resolve(name)
-    except UnknownVideoError as error:
-        if not str(error).startswith(f"{store.folder} has no"):
-            return str(error)
-    stem = without_suffix(PureWindowsPath(name).name).casefold()
-    similar = (video for video in store if without_suffix(video).rpartition("/")[2].casefold() == stem)
-    return next((f"{name} (did you mean {video}?)" for video in similar), name)
 
 
 def _namesakes(ids: Iterable[str], store: Store) -> dict[str, str]:

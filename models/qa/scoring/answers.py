@@ -13,7 +13,8 @@ from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.tasks import ChoiceTask, Ranking
 from framesift.schemas import FramesiftError, UsageError, VideoFeatures
 from framesift.schemas.io import Location
-from framesift.schemas.questions.question import Question, check_texts, split_choices, words
+from framesift.schemas.questions.choices import split_choices
+from framesift.schemas.questions.question import Question, check_texts, words
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,10 @@ class Answer:
 
 def pose(run: Run, question: str, choices: Sequence[str] = (), top: int = 5) -> Question:
     """Checks that the run can take this question."""
-    if isinstance(choices, str):
-        choices = split_choices(choices)
-    choices = tuple(filter(None, map(str.strip, choices)))
+    try:
+        choices = tuple(filter(None, map(str.strip, split_choices(choices) if isinstance(choices, str) else choices)))
+    except ValueError as error:
+        raise UsageError(f"Can't ask that: {error}.") from error
     if isinstance(run.task, ChoiceTask) and not choices:
         raise UsageError('This run answers multiple-choice questions. Add --choices "first|second|third".')
     if choices and not isinstance(run.task, ChoiceTask):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from framesift.models.qa.data.old_readings import with_saved_letters
 from framesift.models.qa.data.video_ids import by_content, contents_of, has_file_hashes, with_store_ids
 from framesift.models.qa.run import Run
 from framesift.schemas import FramesiftError, Store, UsageError
@@ -31,6 +32,8 @@ def select(run: Run, store: Store, questions: Questions | None, split: str) -> S
         raise UsageError(f"{run.folder} has no copy of its questions. Name their table.")
     own = run.questions_if_readable()
     _, rows = select_task(own if questions is None else as_rows(questions), run.settings.task)
+    if run.manifest.is_of_0_2_0:
+        rows = with_saved_letters(rows, own)
     recorded, here = run.manifest_with_videos(store, rows).run_splits, contents_of(store)
 
     seen = None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from framesift.models.qa.data.old_readings import with_saved_letters, with_saved_videos
 from framesift.models.qa.data.training_data import TrainingData
 from framesift.models.qa.data.video_ids import contents_of, in_store, with_store_ids
 from framesift.models.qa.run import BEST, LAST, Manifest, Run, find_manifest
@@ -39,6 +40,9 @@ def plan_training(
     found = find_manifest(folder)
     settings, source = settle(given, found.settings if found else None)
     task_name, asked = select_task(questions, settings.task)
+    if found and found.is_of_0_2_0 and _has_epochs(folder):
+        saved = Run(folder, found).questions_if_readable()
+        asked = with_saved_videos(with_saved_letters(asked, saved), saved, store)
     rows = in_store(with_store_ids(asked, store), store, skip_missing)
     data = TrainingData(store, rows, splits_for([folder], rows, store, settings.split_seed), len(asked) - len(rows))
     return plan_run(folder, data, replace(settings, task=task_name), source)

@@ -11,6 +11,7 @@ import torch
 from framesift.models.qa.run import BEST, HISTORY, LAST, MANIFEST, QUESTIONS, Epoch, Run
 from framesift.models.qa.training.lock import Confirm
 from framesift.schemas.questions import Question
+from framesift.schemas.questions.table import COLUMNS
 
 
 class RunWriter:
@@ -19,7 +20,7 @@ class RunWriter:
 
     def begin(self, rows: Sequence[Question]) -> None:
         self.write(MANIFEST, msgspec.json.format(msgspec.json.encode(self.run.manifest), indent=1))
-        lines = (json.dumps(msgspec.structs.asdict(row), default=str) + "\n" for row in rows)
+        lines = (json.dumps({name: getattr(row, name) for name in COLUMNS}, default=str) + "\n" for row in rows)
         self.write(QUESTIONS, "".join(lines).encode())
 
     def save_epoch(self, snapshot: dict[str, Any], history: list[Epoch]) -> None:

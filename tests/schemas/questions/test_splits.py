@@ -92,3 +92,12 @@ def test_validation_is_not_made_of_copies_of_test_videos():
     contents = {f"{split}{number}": f"hash {number}" for split in ("train", "test") for number in range(10)}
     made = hold_out(rows(10, "train") + rows(10, "test")[1:], 0, contents)
     assert [video for video, split in made.items() if split == "val"] == ["train0"]
+
+
+@pytest.mark.parametrize("content", ["hash{file}#t={start},9", "features [{file}, {start}]"])
+def test_clips_of_a_file_stay_in_one_split(content):
+    contents = {f"{f}.mp4#t={s},9": content.format(file=f, start=s) for f in range(20) for s in range(3)}
+    questions = [Question(video, "Why?", "so", split="test" if video == "7.mp4#t=1,9" else None) for video in contents]
+    placed = assign_splits(questions, hold_out(questions, 0, contents), "train")
+    of_files = {(row.video.partition("#")[0], row.split) for row in placed}
+    assert Counter(split for _, split in of_files) == {"train": 17, "val": 2, "test": 1}

@@ -26,15 +26,6 @@ ROWS = [
 RECORDS = [{"video": q.video, "question": q.question, "answer": q.answer} for q in ROWS]
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="questions.csv", format=None):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_questions(tmp_path / name, format)
-
-    return read
-
-
 def separated(separator):
     return "".join(separator.join(row) + "\n" for row in csv.reader(io.StringIO(CLEAN)))
 
@@ -127,11 +118,13 @@ def test_a_wrong_table_is_refused_with_its_cause(read, content, message):
         read(content)
 
 
-def test_files_that_are_absent_too_large_or_workbooks_are_refused(read, tmp_path, monkeypatch):
+def test_files_that_are_absent_too_large_or_no_workbooks_are_refused(read, tmp_path, monkeypatch):
     with pytest.raises(FramesiftError, match=r"Can't read .*absent\.csv"):
         read_questions(tmp_path / "absent.csv")
     with pytest.raises(FramesiftError, match="CSV UTF-8"):
         read(b"PK", "book.xlsx")
+    with pytest.raises(FramesiftError, match=r"as \.xlsx or as"):
+        read(b"PK", "book.ods")
     monkeypatch.setattr(tables, "MAX_BYTES", 10)
     with pytest.raises(FramesiftError, match="the limit"):
         read(CLEAN)
