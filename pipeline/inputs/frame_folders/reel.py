@@ -7,11 +7,13 @@ from fractions import Fraction
 
 import av
 from PIL import Image
+from PIL.PngImagePlugin import PngImageFile
 
 from framesift.schemas.errors import BadVideoError
 
 STARTS = {"mjpeg": b"\xff\xd8\xff", "png": b"\x89PNG\r\n\x1a\n"}  # by FFmpeg's name for the codec
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
+UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, struct.error)  # Pillow reads only from memory here
 DAMAGED = "its picture {} is damaged, cut short or not a picture; get it again, or take it away"
 
 
@@ -42,10 +44,13 @@ def write_reel(path: str, pictures: Iterable[tuple[str, bytes]], rate: float, is
 
 
 def _is_whole(data: bytes, codec: str) -> bool:
-    """FFmpeg makes up the rest of a JPEG in silence. Its end mark must follow its last scan, not just a thumbnail's."""
-    if codec == "png":
-        return data.rfind(b"\0\0\0\0IEND") > 0
-    return data.endswith(b"\xff\xd9") or data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")
+    if codec == "mjpeg":  # FFmpeg makes up the rest in silence. The end mark must not be just a thumbnail's.
+        return data.endswith(b"\xff\xd9") or data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")
+    try:
+        PngImageFile(io.BytesIO(data)).verify()  # its checksums, with no decoding
+    except UNREADABLE:
+        return False
+    return True
 
 
 def _as_png(name: str, data: bytes) -> bytes:
@@ -63,6 +68,6 @@ def _decoded(name: str, data: bytes) -> Image.Image:
         picture.load()
     except Image.DecompressionBombError:
         raise BadVideoError(f"its picture {name} is above the limit of 8192×8192; scale it down") from None
-    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:  # all that Pillow reads is in memory
+    except UNREADABLE as error:
         raise BadVideoError(DAMAGED.format(name)) from error
     return picture

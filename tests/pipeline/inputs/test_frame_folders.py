@@ -145,6 +145,16 @@ def test_a_bad_picture_is_named(suffix, number, harm):
         all_frames("cat")
 
 
+def test_damage_inside_a_picture_is_named_or_is_a_patched_frame():
+    for suffix in ("png", "jpg"):
+        bad = write_frames(Path(suffix), PICTURES, "{}." + suffix) / f"7.{suffix}"
+        data = bad.read_bytes()
+        bad.write_bytes(data[:-600] + b"\xff\xc4\t\t" * 50 + data[-400:])
+    with pytest.raises(BadVideoError, match="its picture 7.png is damaged"):
+        all_frames("png")
+    assert all_frames("jpg")[0].patched_frames == 1
+
+
 def test_a_picture_that_is_out_of_reach_or_changes_is_not_the_videos_fault(monkeypatch):
     folder = write_frames(Path("cat"), PICTURES[:3])
     (folder / "4.png").symlink_to("on-another-disk")
