@@ -18,7 +18,7 @@ from framesift.pipeline.inputs.files import Source, describe_file, from_stat, li
 from framesift.pipeline.inputs.frame_folders.order import is_frame
 from framesift.pipeline.inputs.frame_folders.rates import USE_THE_FLAG, check_rate, rate_of, with_rate, without_rate
 from framesift.pipeline.inputs.local_files import files_at, matching
-from framesift.pipeline.inputs.path_lists import is_path_list, read_path_list
+from framesift.pipeline.inputs.path_lists import is_path_list, is_question_json, read_path_list
 from framesift.pipeline.inputs.sieve import Loose, Sieve, reason_to_skip, sift_archive
 from framesift.pipeline.inputs.sources import at_rate, describe
 from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, COMPANION_SUFFIXES, PACKED_SUFFIXES, suffix_of
@@ -51,6 +51,8 @@ def find_videos(inputs: Iterable[Location], root: Location | None = None, rate: 
     check_rate(rate)
     search = Search(None if root is None else absolute(root).rstrip("/"), rate)
     urls = [absolute(location) for location in inputs]
+    # Among videos, as from a shell's `videos/*`, a JSON file is one more companion.
+    search.takes_json = all(is_path_list(url) or suffix_of(url) == "json" for url in urls)
     for url in urls:
         search.add(url)
     search.sieve.add_frame_folders()
@@ -82,6 +84,7 @@ class Search:
         self.found = self.sieve.videos  # by URL
         self.named_archives: set[str] = set()  # as against those that turned up in a folder
         self.given_ids: dict[str, str] = {}
+        self.takes_json = False
         self.anchors: set[str] = set()  # folders whose common parent is the default root
         self.collection = Collection(skipped=self.sieve.skipped)
 
@@ -100,7 +103,7 @@ class Search:
             self.anchors.add(url.rstrip("/"))
             self.collection.folders.append(storable(url).rstrip("/") + "/")
             self._add_folder(url)
-        elif kind == "file" and is_path_list(url):
+        elif kind == "file" and (is_path_list(url) or (self.takes_json and is_question_json(url))):
             self._add_list(url)
         elif kind == "file" and self.rate and _is_picture(url):  # it stands for its folder, as from a shell's `cat/*`
             self.anchors.add(_parent(url))
@@ -222,7 +225,7 @@ class Search:
             raise FramesiftError(f"{storable(pattern)} does not exist, and matches no file.")
 
     def _add_list(self, url: str) -> None:
-        listed = read_path_list(url, self.root)
+        listed = read_path_list(url, self.root, self._videos_below)
         files = self._describe([entry.url for entry in listed])
         if missing := [entry for entry, file in zip(listed, files, strict=True) if file is None]:
             at_rate(missing[0].url, self.rate)  # which says what is wrong with a folder
@@ -239,6 +242,13 @@ class Search:
                 )
             if entry.id and self.given_ids.setdefault(file.url, entry.id) != entry.id:
                 raise FramesiftError(f"{storable(url)} gives {storable(entry.url)} a second id ({entry.place}).")
+
+    def _videos_below(self, folder: str) -> list[str]:
+        search = Search(None, self.rate)
+        search.add(folder)
+        search.sieve.add_frame_folders()
+        search.add_archives()
+        return list(map(without_rate, search.found))
 
     def _describe(self, urls: list[str]) -> list[Source | None]:
         """What is no video file may be a folder of pictures, or an archive of them."""

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -15,7 +15,15 @@ from framesift.schemas.io import Location, absolute, exists, read_if_present, re
 from framesift.schemas.io.tables import read_rows, record_rows
 from framesift.schemas.questions.answer_files import Placed, answers_beside, holds_answers, lacks_answers, with_answers
 from framesift.schemas.questions.choices import choices_in, is_several
-from framesift.schemas.questions.formats import FORMATS, MSVD_MAPPING, NAMES, OWN_COLUMNS, recognise, to_question
+from framesift.schemas.questions.formats import (
+    FORMATS,
+    MSVD_MAPPING,
+    NAMES,
+    OWN_COLUMNS,
+    recognise,
+    to_question,
+    video_of,
+)
 from framesift.schemas.questions.names import video_columns
 from framesift.schemas.questions.question import Question, whole_number
 from framesift.schemas.questions.splits import split_in_name
@@ -40,6 +48,23 @@ ROWS_LOOKED_AT = 1000  # for columns that may have been meant as choices
 def read_questions(file: Location, format: str | None = None) -> list[Question]:
     """Reads a CSV, Excel, JSON, JSON Lines or Parquet file. Without `format`, its columns say which kind it is."""
     return _read_files({absolute(file): file}, format)
+
+
+def asks_about_videos(columns: Collection[str]) -> bool:
+    return "question" in columns and bool("gif_name" in columns or video_columns(tuple(columns)))
+
+
+def videos_asked_about(rows: Placed, location: str) -> dict[Question, str]:
+    """Each video once, as a question with no text, and its first place. It needs no answers. Raises ValueError."""
+    rewrite = FORMATS[recognise(location, rows[0][1])](location)
+    places: dict[Question, str] = {}
+    for place, row in rows:
+        try:
+            video, names = video_of(rewrite(row))
+        except ValueError as error:
+            raise ValueError(f"{place}: {error}") from error
+        places.setdefault(Question(video, "", "", names=names), place)
+    return places
 
 
 def as_rows(questions: Questions) -> list[Question]:

@@ -87,7 +87,9 @@ def test_a_clip_is_found_by_its_file_and_times(tmp_path):
     expected = {
         **dict.fromkeys(["intro", "intro#t=0,1", "a#t=,1.0", "x\\a.mp4#t=0,1", "/data/x/a.mp4#t=0,1"], "intro"),
         **dict.fromkeys(["a#t=3,10", "a#t=3,4", "a#t=3,99", "a#t=3,"], "outro"),
-        "b#t=3,9": "b.mp4#t=3,4", "b#t=0,4": "b.mp4", "y/c#t=0,1": "c2",
+        "b#t=3,9": "b.mp4#t=3,4",
+        "b#t=0,4": "b.mp4",
+        "y/c#t=0,1": "c2",
     }
     assert found(store, about(*expected)) == list(expected.values())
     for name in ("a#t=0,2", "a#t=3,3.9", "a#t=2.9,10", "b#t=0,3.9", "b#t=1,2", "intro#t=3,10"):
