@@ -10,7 +10,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.cases import collections, extraction, sampling, stores, training
+from benchmarks.cases import clips, collections, extraction, sampling, stores, training
 from benchmarks.harness import Row, hardware, table
 
 ROOT = Path(__file__).parent.parent
@@ -19,7 +19,7 @@ GROUPS = {
     group.__name__: group
     for group in (
         extraction.interfaces, extraction.networks, extraction.start_up, extraction.recipes, extraction.growth,
-        collections.collections,
+        collections.collections, clips.clips,
         sampling.sampling, sampling.long_video, stores.reading, stores.index, training.training,
     )
 }  # fmt: skip

@@ -24,11 +24,11 @@ def linked(clips, count, folder):
     return folder
 
 
-def made_from(clip, path, height, duration):
+def made_from(clip, path, height, duration, **options):
     """Real footage at another size, in H.264: ten seconds are encoded, and then repeated."""
     part = path.with_suffix(".part.mp4")
     with av.open(clip) as source, av.open(part, "w") as out:
-        stream = out.add_stream("libx264", RATE, options={"preset": "veryfast", "crf": "21"})
+        stream = out.add_stream("libx264", RATE, options={"preset": "veryfast", "crf": "21"} | options)
         stream.width, stream.height = height * 16 // 9, height
         for number, frame in enumerate(islice(cycle(list(source.decode(video=0))), RATE * PART_SECONDS)):
             frame = frame.reformat(stream.width, height, interpolation="LANCZOS")

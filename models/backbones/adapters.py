@@ -1,10 +1,13 @@
 """Backbones from networks that we don't know in advance: timm's, torchvision's video models, and a user's own."""
 
+import ast
 import copy
 import difflib
 import hashlib
+import inspect
 import math
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 
 import torch
@@ -15,6 +18,8 @@ from framesift.models.hardware import is_out_of_memory
 from framesift.schemas import UsageError
 
 OWN_WEIGHTS = "module://"  # the weights that a user's module already has
+ADDRESS = re.compile(" at 0x[0-9a-f]+")
+LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 # The frames in a clip that each family was evaluated with; torchvision has this only in its prose.
 CLIP_LENGTHS = {"r3d": 16, "mc3": 16, "r2plus1d": 16, "s3d": 128, "mvit": 16, "swin3d": 32}
 
@@ -70,7 +75,25 @@ def from_module(module: nn.Module, size: int, frames: int, mean: Sequence[float]
     digest = hashlib.sha256(repr((tuple(mean), tuple(std))).encode())
     for key, values in frozen.state_dict().items():
         digest.update(key.encode() + values.numpy().tobytes())
-    return _adapted(lambda: frozen, Checkpoint(OWN_WEIGHTS, digest.hexdigest()), size, frames, mean, std)
+    weights_only = digest.hexdigest()
+    digest.update(
+        "\n".join(
+            [ADDRESS.sub("", repr(frozen)), *sorted({_code_of(type(layer)) for layer in frozen.modules()})]
+        ).encode()
+    )
+    checkpoint = Checkpoint(OWN_WEIGHTS, digest.hexdigest(), weights_only=weights_only)
+    return _adapted(lambda: frozen, checkpoint, size, frames, mean, std)
+
+
+def _code_of(layer: type[nn.Module]) -> str:
+    """Without comments or layout. A library's own layers count by name, so that an upgrade changes no recipe."""
+    if layer.__module__.partition(".")[0] in LIBRARIES:
+        return ""
+    try:
+        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(layer.forward))))
+    except (OSError, TypeError, SyntaxError):  # typed at a prompt
+        code = layer.forward.__code__
+        return repr((code.co_code, code.co_names, [value for value in code.co_consts if not inspect.iscode(value)]))
 
 
 def _adapted(

@@ -22,6 +22,7 @@ class Checkpoint:
     url: str
     sha256: str | None = None  # or its first digits, where no more are published
     original: str | None = None  # a page with the author's copy, where `url` is a mirror
+    weights_only: str | None = None  # of a user's module, the checksum without its code, which 0.2.0's stores have
 
 
 @dataclass(frozen=True)

@@ -51,8 +51,8 @@ def load_body(name: str, stream: Stream) -> nn.Module:
     if stream.checksum == RANDOM_WEIGHTS:
         state = random_state(body)
     elif stream.weights == OWN_WEIGHTS:
-        if stream.checksum != backbone.checkpoint.sha256:
-            raise FramesiftError(f"{stream.network} is registered with other weights than the recipe was made with.")
+        if stream.checksum not in (backbone.checkpoint.sha256, backbone.checkpoint.weights_only):
+            raise FramesiftError(f"{stream.network} is registered with other weights or code than the recipe has.")
         state = {}
     else:
         path, _ = fetch_weights(name, stream.weights, stream.checksum)

@@ -124,6 +124,8 @@ def _complete(name: str, draft: StreamDraft, known: Stream | None, offline: bool
 def _checksum(name: str, weights: str, backbone: Backbone, known: Stream | None, claimed: str | None) -> str:
     if weights == RANDOM_WEIGHTS:
         return RANDOM_WEIGHTS
+    if (earlier := backbone.checkpoint.weights_only) and earlier in (claimed, known and known.checksum):
+        return earlier
     published = backbone.checkpoint.sha256 if weights == backbone.checkpoint.url else None
     if published and len(published) == 64:
         return published

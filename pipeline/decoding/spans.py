@@ -1,6 +1,7 @@
 """The frames of a clip, decoded from the key frame before it. They are those that a pass over the whole file gives."""
 
 import heapq
+import math
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -85,13 +86,26 @@ def _by_seeking(stream: av.VideoStream, footage: Footage, start: float, heartbea
     for lead in LEADS:
         with suppress(av.FFmpegError, BadVideoError, StopIteration):
             cast(InputContainer, stream.container).seek(origin + int(max(start - lead, 0) / tick), stream=stream)
-            packets = dropwhile(lambda packet: not packet.is_keyframe, packets_of(stream))
+            packets: Iterator[av.Packet] = dropwhile(lambda packet: not packet.is_keyframe, packets_of(stream))
+            if stream.codec_context.name == "h264" and stream.container.format.name.startswith(STAMPED_IN_ORDER):
+                packets = _hurried(stream, packets, origin + start / tick)
             # Frames that are shown before their key frame may need earlier ones.
             shown = dropwhile(lambda frame: not frame.key_frame, checked_frames(stream, packets))
             frames = _with_times(stream, shown, origin)
             if (first := next(frames))[1].pts is not None and first[0] <= start + SLACK:
                 return chain([first], frames)
     return None
+
+
+def _hurried(stream: av.VideoStream, packets: Iterable[av.Packet], until: float) -> Iterator[av.Packet]:
+    """Has the decoder pass over frames that nothing refers to, where a later one also comes before the clip."""
+    latest = -math.inf
+    for packet in packets:
+        is_passed = packet.pts is not None and packet.pts < latest
+        if packet.pts is not None and packet.pts <= until:
+            latest = max(latest, packet.pts)
+        stream.codec_context.skip_frame = "NONREF" if is_passed else "DEFAULT"
+        yield packet
 
 
 def _with_times(stream: av.VideoStream, frames: Iterable[av.VideoFrame], origin: int | None) -> Timed:

@@ -1,5 +1,6 @@
 """Each backbone through the pipeline, against its own library's plain forward pass."""
 
+import hashlib
 from collections import OrderedDict
 
 import av
@@ -9,6 +10,7 @@ import timm
 import torch
 import torch.nn.functional as F
 import torchvision
+from msgspec.structs import replace
 from PIL import Image
 from torchvision.transforms.functional import normalize
 
@@ -168,6 +170,29 @@ def test_a_users_own_module(through_pipeline, device):
         load_body("appearance", stream)
     with pytest.raises(UsageError, match="doesn't turn pictures"):
         register_backbone("wrong", torch.nn.Linear(7, 7))
+
+
+def test_a_modules_code_counts_in_its_recipe_but_stores_from_0_2_0_go_on():
+    class Doubling(torch.nn.Identity):
+        def forward(self, x):
+            return 2 * x
+
+    class Tripling(torch.nn.Identity):
+        def forward(self, x):
+            return 3 * x
+
+    def recipe_with(layer, known=None):
+        type(layer).__name__ = type(layer).__name__.replace("Tripling", "Doubling")
+        register_backbone("changing", torch.nn.Sequential(layer), size=32, mean=(0, 0, 0), std=(1, 1, 1))
+        return resolve_recipe("quick", {"appearance": "changing", "motion": "none"}, known)
+
+    layers = (Doubling(), Doubling(), Tripling(), torch.nn.MaxPool2d(2), torch.nn.MaxPool2d(4))
+    assert len({recipe_with(layer).fingerprint for layer in layers}) == 4
+
+    new = recipe_with(Doubling())
+    released = replace(new.streams["appearance"], checksum=hashlib.sha256(b"((0, 0, 0), (1, 1, 1))").hexdigest())
+    old = replace(new, streams={"appearance": released})
+    assert recipe_with(Doubling(), old) == old and load_body("appearance", released)
 
 
 def test_a_module_that_tracing_misreads_runs_as_it_is(through_pipeline):
