@@ -13,7 +13,7 @@ PACKAGES = [
 
 setup(
     name="framesift",
-    version="0.2.0",
+    version="0.3.0",
     description="Turn a video collection into a feature store, and train video question answering on it",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

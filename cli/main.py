@@ -15,7 +15,7 @@ from typer.core import TyperGroup
 from framesift.cli.commands import compare, exchange, extract, qa, report, sample, stores
 from framesift.cli.console import messages
 from framesift.cli.demo.command import demo
-from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
+from framesift.schemas.errors import UsageError, WrongPlaceError
 from framesift.schemas.io import printable
 
 INTERRUPTED = 130
@@ -82,9 +82,9 @@ def main() -> None:
             messages.print("Stopped. What was finished is kept; run the same command to go on.")
         raise
     except Exception as error:
-        from framesift.schemas.io import explain, is_storage_error
+        from framesift.schemas.io import explain, is_expected
 
-        if not isinstance(error, FramesiftError | MemoryError) and not is_storage_error(error):
+        if not is_expected(error):
             raise
         messages.print(f"Error: {printable(explain(error))}", style="red")
         if isinstance(error, WrongPlaceError):

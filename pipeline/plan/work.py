@@ -21,7 +21,7 @@ from framesift.schemas.clips import clip_name, file_of, split_clip
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.io.locations import Location
-from framesift.schemas.io.retries import is_storage_error
+from framesift.schemas.io.retries import is_expected
 from framesift.schemas.store.header import find_header
 from framesift.schemas.store.index import Index, read_index
 from framesift.schemas.store.reader import open_store
@@ -155,7 +155,7 @@ def _is_in_reach(source: str) -> bool:
     try:
         return is_there(file_of(source))
     except Exception as error:
-        if not is_storage_error(error) and not isinstance(error, FramesiftError):
+        if not is_expected(error):
             raise
         return False
 

@@ -15,9 +15,9 @@ from framesift.pipeline.inputs.sources import describe
 from framesift.pipeline.inputs.stored import moved_to
 from framesift.pipeline.preview import Sampling, read_picked, sample_file
 from framesift.schemas.clips import file_of
-from framesift.schemas.errors import BadVideoError, FramesiftError
+from framesift.schemas.errors import BadVideoError
 from framesift.schemas.io.locations import Location, absolute
-from framesift.schemas.io.retries import explain, is_storage_error
+from framesift.schemas.io.retries import explain, is_expected
 from framesift.schemas.store.reader import Store
 from framesift.schemas.store.records import Record
 
@@ -61,7 +61,7 @@ class Originals:
         except BadVideoError as error:
             raise NoFramesError(f"It can't be decoded now: {error}.") from error
         except Exception as error:
-            if not isinstance(error, FramesiftError | MemoryError) and not is_storage_error(error):
+            if not is_expected(error):
                 raise
             raise NoFramesError(f"It can't be read now: {explain(error)}") from error
 

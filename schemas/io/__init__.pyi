@@ -1,13 +1,30 @@
 from .files import details_of, exists, fetch, kind_of, locate, sha256_of
 from .folder import Folder, read_if_present, write_file
 from .locations import Location, absolute, redact
-from .retries import explain, is_passing, is_storage_error, retried
+from .retries import explain, is_expected, is_passing, retried
 from .scratch import scratch_folder
 from .text import printable
 from .threads import ahead, in_parallel
 
 __all__ = [
-    "Folder", "Location", "absolute", "ahead", "details_of", "exists", "explain", "fetch", "in_parallel", "is_passing",
-    "is_storage_error", "kind_of", "locate", "printable", "read_if_present", "redact", "retried", "scratch_folder",
-    "sha256_of", "write_file",
+    "Folder",
+    "Location",
+    "absolute",
+    "ahead",
+    "details_of",
+    "exists",
+    "explain",
+    "fetch",
+    "in_parallel",
+    "is_expected",
+    "is_passing",
+    "kind_of",
+    "locate",
+    "printable",
+    "read_if_present",
+    "redact",
+    "retried",
+    "scratch_folder",
+    "sha256_of",
+    "write_file",
 ]  # fmt: skip

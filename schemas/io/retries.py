@@ -31,8 +31,13 @@ retried = tenacity.retry(
 )
 
 
-def is_storage_error(error: BaseException) -> bool:
+def _is_storage_error(error: BaseException) -> bool:
     return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in CLIENT_PACKAGES
+
+
+def is_expected(error: BaseException) -> bool:
+    """Whether a person can act on its message, as opposed to its being a bug of ours."""
+    return isinstance(error, FramesiftError | MemoryError) or _is_storage_error(error)
 
 
 def explain(error: BaseException) -> str:
