@@ -39,7 +39,7 @@ def assert_agree(ours, alone, start):
 def test_a_clip_a_member_and_a_file_agree(features_of, tmp_path, before, length, after, suffix, packing):
     folder, pictures = tmp_path / str(next(numbers)), footage(length, before + length + after)
     whole = write_video(folder / f"whole.{suffix}", pictures, LOSSLESS[suffix])
-    own = write_video(folder / "own.mkv", pictures[before : before + length], "ffv1")
+    own = write_video(folder / "own.mkv", pictures[before : before + length], LOSSLESS[suffix])
     archive = write_archive(folder / f"shard.{packing}", {path.name: path.read_bytes() for path in (whole, own)})
     alone, span = features_of(own), f"#t={before / 25},{(before + length) / 25}"
     assert_agree(features_of(f"{archive}/own.mkv"), alone, 0)
