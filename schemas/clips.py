@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,11 +10,12 @@ from typing import Any, NamedTuple
 from framesift.schemas.errors import UsageError
 
 CLIP = re.compile(r"(?s)(.+)#t=(-?[\d:.]*)(?:,(-?[\d:.]*))?")
-TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,5}):)?(\d{1,9}(?:[.,]\d*)?|[.,]\d+)", re.ASCII)
+TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,5}):)?((?:\d{1,9}(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?0?\d)?)", re.ASCII)
+GROUPED = re.compile(r"[1-9]\d{0,2}(?:(,)\d{3}\.\d+|(\.)\d{3},\d+|( )\d{3}(?:[.,]\d+)?)")  # as in 1,234.5
 TIME_COLUMN = re.compile(
-    r"(?:(?:time|timestamp|clip|segment)_)?(start|begin|end|stop)(?:_?time(?:stamp)?|_sec|_seconds|_s)?"
+    r"(?:(?:time|timestamp|clip|segment|video)_?)?(start|begin|end|stop)(?:_?time(?:stamp)?)?(?:_?sec(?:ond)?s?|_s)?"
 )
-OTHER_UNITS = re.compile(r"(start|begin)_?(frame|ms)s?|frame_start")
+OTHER_UNITS = re.compile(r"(?:clip_|video_)?(start|begin)_?(time_?)?(frame|ms)s?|frame_start")
 
 
 class Span(NamedTuple):
@@ -82,6 +84,9 @@ def read_span(start: str, end: str) -> Span | None:
 
 
 def _seconds(text: str) -> float:
+    text = unicodedata.normalize("NFKC", text)
+    if grouped := GROUPED.fullmatch(text):
+        text = text.replace(grouped[1] or grouped[2] or grouped[3], "")
     if not (match := TIME.fullmatch(text)):
         raise ValueError(f"{text!r} is not a time. Write seconds, such as 83.5, or H:MM:SS.s, such as 0:01:23.5")
     hours, minutes, seconds = match.groups("0")

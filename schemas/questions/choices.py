@@ -109,7 +109,8 @@ def _in_cell(column: str, cell: Any) -> Choices:
     if isinstance(items, dict) and isinstance(items.get("text"), list):  # a list of objects, as Hugging Face stores it
         items = [dict(zip(items, each, strict=True)) for each in zip(*items.values(), strict=False)]
     if isinstance(items, list) and items and all(isinstance(item, list) and len(item) == 2 for item in items):
-        items = _keyed([key for key, _ in items], [text for _, text in items]) or items  # a map, as Parquet stores it
+        by_label = _keyed([key for key, _ in items], [text for _, text in items])  # a map, as Parquet stores it
+        items = by_label if "".join(by_label).isalpha() else items
     if isinstance(items, dict):
         if not (by_label := _keyed(list(items), list(map(_object_text, items.values())))) and items:
             raise ValueError(f"the keys of {column} must be letters or numbers, not {', '.join(items)[:200]}")
@@ -185,7 +186,7 @@ def _literal(text: str) -> Any:
             return as_text(json.loads(text, parse_int=str, parse_float=str))
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             node = ast.parse(text, mode="eval").body
-            if isinstance(node, ast.List | ast.Tuple | ast.Dict):
+            if isinstance(node, ast.List | ast.Dict) or (isinstance(node, ast.Tuple) and text[1] in "'\""):
                 return _python_value(node)
     return None
 

@@ -125,7 +125,9 @@ def _mapping_beside(location: str) -> str:
 
 def _cell(row: Row, column: str) -> str:
     if column not in row:
-        raise ValueError(f"there is no column {column!r}, only {', '.join(filter(None, row))[:200]}")
+        raise ValueError(
+            f"there is no column {column!r}, only {', '.join(name for name in row if name not in ('', NAMES))[:200]}"
+        )
     if not row[column]:
         raise ValueError(f"the {column} is empty. Fill it in, or delete the row")
     if not isinstance(row[column], str):

@@ -36,7 +36,7 @@ class Finder:
     def explain(self, name: str) -> str:
         """The name, and why it wasn't found."""
         records, span = self.records_of(name), split_clip(name)[1]
-        if len(files := sorted({file_of(record.source) or record.id for record in records})) > 1:
+        if len(files := sorted(set(map(_file, records)))) > 1:
             ids = sorted({file_of(record.id) for record in records})
             return f"{name!r} could be {' or '.join((ids if len(ids) == len(files) else files)[:5])}. Use the whole id."
         for record in records:
@@ -56,15 +56,15 @@ class Finder:
         if by_id := [record for record in alike if file in short_names(file_of(record.id))]:
             by_id = [record for record in by_id if file == file_of(record.id)] or by_id
             # Times beside a clip's own id may count from the clip's start, so they lead to no other clip of its file.
-            files = {file_of(record.source) for record in by_id if _span(record) == split_clip(record.id)[1]}
-            others = (record for source in files - {""} for record in self._by_file[source])
+            files = {_file(record) for record in by_id if _span(record) == split_clip(record.id)[1]}
+            others = (record for source in files for record in self._by_file[source])
             return list({(record.id, record.status): record for record in (*by_id, *others)}.values())
         tail = "/" + re.sub(r"^(\.\./|~/|/|file:///)+", "", file)
         return [record for record in alike if any(f"/{path}".endswith(tail) for path in _paths(record))]
 
     def _showing(self, span: Span | None, records: list[Record]) -> str | None:
         """The id of the one that has these very frames."""
-        if len({file_of(record.source) or record.id for record in records}) > 1:
+        if len(set(map(_file, records))) > 1:
             return None
         wanted, stored = span or Span(), [record for record in records if record.status == "stored"]
         ends = {r.id: own.end for r in stored if abs((own := _span(r) or Span()).start - wanted.start) < SAME_TIME}
@@ -96,7 +96,7 @@ class Finder:
     def _by_file(self) -> dict[str, list[Record]]:
         found = defaultdict(list)
         for record in self._records:
-            found[file_of(record.source)].append(record)
+            found[_file(record)].append(record)
         return found
 
     @cached_property
@@ -112,11 +112,14 @@ def _span(record: Record) -> Span | None:
     return split_clip(record.source)[1] or split_clip(record.id)[1]
 
 
-def _paths(record: Record) -> tuple[str, ...]:
-    """Of its file, with and without the extension. Imported features have none of their own."""
-    if record.status == "stored" and not record.content_hash:
-        return ()
-    path = re.sub(r"#fps=[\d.]+$", "", file_of(record.source))
+def _file(record: Record) -> str:
+    """Imported features have no file of their own, so their id stands in."""
+    return file_of(record.id if record.status == "stored" and not record.content_hash else record.source)
+
+
+def _paths(record: Record) -> tuple[str, str]:
+    """Of its file, with and without the extension."""
+    path = re.sub(r"#fps=[\d.]+$", "", _file(record))
     return path, without_suffix(path)
 
 

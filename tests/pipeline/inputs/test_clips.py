@@ -26,6 +26,7 @@ def listed(videos, text):
         "path,start,end\nv00.mp4,0,0.5\nv00.mp4,60.25,3723\nv01.mp4,,\n",
         "Video;Time Start;Time End\nv00.mp4;0,00;0,50\nv00.mp4;60,25;3723,0\nv01.mp4;;\n",
         "path,start_time,end_time\nv00.mp4,,0:00:00.5\nv00.mp4,1:00.25,01:02:03\nv01.mp4,,\nv00.mp4,0,.5\n",
+        "path;startTime;end_time_sec\nv00.mp4;0E+00;5e-01\nv00.mp4;６０．２５;3,723.0\nv00.mp4;60.25;3.723,0\nv01.mp4;;\n",
         'path\n"v00.mp4#t=,0.50"\n"v00.mp4#t=1:00.25,3723"\nv01.mp4\n',
     ],
 )

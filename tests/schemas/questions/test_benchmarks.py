@@ -83,10 +83,11 @@ def test_a_map_of_choices_in_parquet(tmp_path, kind):
         ({"choices": {"A": "B", "B": "A"}}, "A", ("B", "A")),
         ({"choices": "[music]|[noise]"}, "[noise]", ("[music]", "[noise]")),
         ({"choices": "A. red, round B. blue, flat"}, "blue, flat", ("red, round", "blue, flat")),
+        ({"choices": "(1), (2)"}, "(2)", ("(1)", "(2)")),
         ({"option": "default", "multiple_choice": False}, "B", ()),
         ({"candidates": SIDES, "task": "open"}, "B", ()),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_only_looks_like_letters_or_choices(read, columns, answer, choices):
     assert essence(read([ASKED | columns])) == {(answer, choices)}
@@ -102,6 +103,7 @@ def test_letters_come_off_only_once(tmp_path):
     ("columns", "message"),
     [
         ({"choices": {"right": "x", "wrong": "y"}}, "must be letters or numbers, not right, wrong"),
+        ({"choices": [[1, 2], [3, 4]]}, "one text"),
         ({"choices": [{"id": 1}, {"id": 2}]}, "a field called text"),
         ({"choices": '[["a", "b", "c"], ["d"]]'}, "one text"),
         ({"choices": "{'A': 'left', 'B': 'rig"}, "not valid JSON"),
@@ -111,7 +113,7 @@ def test_letters_come_off_only_once(tmp_path):
         ({"answer": {"text": "x"}}, "the answer must be one text"),
         ({"question": {"stem": "Why?"}}, "the question must be one text"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_has_no_one_meaning_is_refused(read, columns, message):
     with pytest.raises(FramesiftError, match=f"record 1: .*{message}"):
