@@ -15,7 +15,7 @@ from framesift.models.recipes.resolver import resolve_recipe
 from framesift.pipeline import extract, extract_video, sample_video
 from framesift.pipeline.decoding import pool, samplers
 from framesift.pipeline.decoding.reading import read_video
-from framesift.pipeline.inputs import sources
+from framesift.pipeline.inputs import files
 from framesift.pipeline.worker import commits, extractor
 from framesift.schemas import FramesiftError, open_store, verify
 from framesift.schemas.io import folder as folders
@@ -63,7 +63,7 @@ assert not psutil.Process().children()
 
 def test_a_rerun_loads_no_network_reads_no_video_and_writes_nothing(videos, store, loaded, monkeypatch, tiny):
     before = contents(store)
-    monkeypatch.delattr(sources, "sha256_of")
+    monkeypatch.delattr(files, "sha256_of")
     for recipe in (None, tiny):
         report = extract(videos, store, recipe=recipe)
         assert (report.extracted, report.already_stored, loaded) == (0, 5, [])

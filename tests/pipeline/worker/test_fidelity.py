@@ -63,7 +63,7 @@ def test_bfloat16_keeps_the_hardest_real_clips(resnet50, real_data, name, monkey
     assert tuned.precision == "bfloat16" and tuned.tuning.exact_layers <= 11
     for video in ("fight/fi102.mp4", "fight/nofi129.mp4"):
         needs = {name: Need(stream.offsets, stream.size)}
-        pixels = read_video(str(real_data / "videos" / video), recipe.sampler, needs).pixels[name]
+        pixels = read_video(Footage(str(real_data / "videos" / video)), recipe.sampler, needs).pixels[name]
         if name == "appearance":
             plain = references.appearance("resnet50", resnet50, pixels[:, 0])
         else:
