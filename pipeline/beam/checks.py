@@ -11,7 +11,7 @@ from framesift.models.backbones.weights import load_body
 from framesift.models.hardware import resolve_devices
 from framesift.models.runtime.network import fastest_precision
 from framesift.pipeline.beam.runners import Runner, build_pipeline
-from framesift.pipeline.inputs.path_lists import is_path_list
+from framesift.pipeline.inputs.lists.reader import is_path_list
 from framesift.pipeline.plan.jobs import Job
 from framesift.pipeline.plan.options import ExtractOptions
 from framesift.pipeline.plan.settings import WorkerSettings, settings_from

@@ -17,8 +17,8 @@ from framesift.pipeline.inputs.clips import describe_videos
 from framesift.pipeline.inputs.files import Source, describe_file, from_stat, list_remote, storable
 from framesift.pipeline.inputs.frame_folders.order import is_frame
 from framesift.pipeline.inputs.frame_folders.rates import USE_THE_FLAG, check_rate, rate_of, with_rate, without_rate
+from framesift.pipeline.inputs.lists.reader import is_path_list, is_question_json, read_path_list
 from framesift.pipeline.inputs.local_files import files_at, matching
-from framesift.pipeline.inputs.path_lists import is_path_list, is_question_json, read_path_list
 from framesift.pipeline.inputs.sieve import Loose, Sieve, reason_to_skip, sift_archive
 from framesift.pipeline.inputs.sources import at_rate, describe
 from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, COMPANION_SUFFIXES, PACKED_SUFFIXES, suffix_of
