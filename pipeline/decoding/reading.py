@@ -58,15 +58,15 @@ def read_video(
         check_unchanged_since(where.decoding_version, footage, heartbeat)
         if not needs:
             return Reading(where, {})
-        with open_frames(footage, heartbeat) as (stream, frames, _):
-            orientation = Orientation.of(next(frames), stream)
+        with open_frames(footage, heartbeat) as opened:
+            orientation = Orientation.of(next(opened.frames), opened.stream)
         gallery = Gallery(where, needs, orientation)
         return Reading(where, gallery.fill(frames_from_start(footage, gallery.numbers, heartbeat)))
 
     scan = scan_video(footage, budget if needs else 0, heartbeat, measure_for(where))
     (differences, fit), times = _clear_of_damage(footage, scan, where, heartbeat), scan.times()
     frame_index = fit[sample_points(differences[fit[:-1]], where)].astype(np.int32)
-    duration = float(times[-1]) + scan.frame_period
+    duration = max(float(times[-1]) + scan.frame_period, scan.least_duration)
     points = Points(len(times), duration, frame_index, scan.start + times[frame_index], scan.patched_frames)
     gallery = Gallery(points, needs, scan.orientation)
     pixels = gallery.fill(scanned_frames(footage, scan, gallery.numbers, heartbeat)) if needs else {}

@@ -45,6 +45,7 @@ class Scan:
     frame_period: float
     time_base: float
     start: float  # a clip's first frame, in seconds from the file's
+    least_duration: float = 0  # a clip's last picture may stay on show until its end
     kept: list[av.VideoFrame] | None = field(default_factory=list)  # None once they outgrow the budget
     differences: array = field(default_factory=lambda: array("d"))
     stamps: array = field(default_factory=lambda: array("d"))  # NaN where a frame has none
@@ -69,7 +70,8 @@ class Scan:
 
 def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat, measure: Measure = mean_differences) -> Scan:
     """Decodes every frame, and keeps them all if they fit in `budget` bytes."""
-    with open_frames(footage, heartbeat) as (stream, frames, start):
+    with open_frames(footage, heartbeat) as opened:
+        stream, frames = opened.stream, opened.frames
         if footage.span is None:
             check_length(stream, footage, heartbeat)
         first = next(frames, None)
@@ -77,7 +79,7 @@ def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat, measure: Mea
             raise BadVideoError("no frame of it can be decoded; get it again, or convert it")
         period, span = frame_period(stream), footage.span or Span()
         orientation = Orientation.of(first, stream)
-        scan = Scan(orientation, LumaRows(first, orientation.crop), period, float(stream.time_base or 0), start)
+        scan = Scan(orientation, LumaRows(first, orientation.crop), period, float(stream.time_base or 0), opened.start)
         if min(claimed_frames(stream), (span.end - span.start) / period) * _bytes_of(first) > 1.1 * budget:
             scan.kept = None  # filling the budget only to drop it all would cost time and memory
         previous: list[np.ndarray] = []
@@ -97,8 +99,10 @@ def scan_video(footage: Footage, budget: int, heartbeat: Heartbeat, measure: Mea
             if (budget := budget - len(burst) * _bytes_of(burst[-1])) < 0:
                 scan.signatures.extend(_signature(scan.luma(kept)) for kept in scan.kept)
                 scan.kept = None
-        if start + (len(scan.stamps) + 1) * period <= span.end:  # so it has run to the file's end
+        if opened.ends_with_file:
             check_last_frame(stream, footage, heartbeat)
+        else:
+            scan.least_duration = span.end - span.start
         if scan.patched:
             times = scan.times()
             loss = 0 if footage.span else _unstamped_loss(stream, footage, times[-1] + period)
@@ -125,8 +129,8 @@ def scanned_frames(footage: Footage, scan: Scan, numbers: Sequence[int], heartbe
 
 def frames_from_start(footage: Footage, numbers: Sequence[int], heartbeat: Heartbeat) -> Numbered:
     wanted = set(numbers)
-    with open_frames(footage, heartbeat) as (_, frames, _):
-        for number, frame in enumerate(frames):
+    with open_frames(footage, heartbeat) as opened:
+        for number, frame in enumerate(opened.frames):
             heartbeat()
             if number in wanted:
                 yield number, frame

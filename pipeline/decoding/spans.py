@@ -6,9 +6,10 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, dropwhile
-from typing import NamedTuple, cast
+from typing import cast
 
 import av
 from av.container import InputContainer
@@ -27,10 +28,12 @@ STAMPED_IN_ORDER = ("mov", "matroska")
 Timed = Iterator[tuple[float, av.VideoFrame]]  # seconds from the file's first frame
 
 
-class Frames(NamedTuple):
+@dataclass
+class Frames:
     stream: av.VideoStream
     frames: Iterator[av.VideoFrame]
     start: float = 0  # the first one's seconds from the file's first
+    ends_with_file: bool = True  # known once they have all been taken
 
 
 @contextmanager
@@ -46,17 +49,20 @@ def open_frames(footage: Footage, heartbeat: Heartbeat) -> Iterator[Frames]:
         if timed is None:
             stream = held.enter_context(open_video(footage))
             timed = _with_times(stream, checked_frames(stream), None)
-        inside = _inside(footage.span, timed, frame_period(stream), heartbeat)
-        start, first = next(inside)
-        yield Frames(stream, chain([first], (frame for _, frame in inside)), start)
+        clip = Frames(stream, iter(()))
+        inside = _inside(clip, footage.span, timed, heartbeat)
+        clip.start, first = next(inside)
+        clip.frames = chain([first], (frame for _, frame in inside))
+        yield clip
 
 
-def _inside(span: Span, timed: Timed, period: float, heartbeat: Heartbeat) -> Timed:
+def _inside(clip: Frames, span: Span, timed: Timed, heartbeat: Heartbeat) -> Timed:
     """Where a still picture outlasts the whole clip, that picture is the clip."""
     on_show, is_empty, is_smeared = None, True, False
     for time, frame in timed:
         is_smeared = patches(frame) > 0 or (is_smeared and not frame.key_frame)
         if time >= span.end - SLACK:
+            clip.ends_with_file = False
             break
         if time >= span.start - SLACK:
             if is_empty and is_smeared and not patches(frame):  # it has inherited damage from before the clip
@@ -67,7 +73,7 @@ def _inside(span: Span, timed: Timed, period: float, heartbeat: Heartbeat) -> Ti
             on_show = time, frame
             heartbeat()
     else:
-        if is_empty and (end := on_show[0] + period if on_show else 0) <= span.start + SLACK:
+        if is_empty and (end := on_show[0] + frame_period(clip.stream) if on_show else 0) <= span.start + SLACK:
             raise BadVideoError(f"the clip starts at {span.start:g} s, but the video ends at {end:g} s")
     if is_empty and on_show:
         yield on_show

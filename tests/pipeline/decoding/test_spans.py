@@ -88,3 +88,10 @@ def test_the_ends_of_a_clip(tmp_path):
     assert every_frame(path, 1, Span(1.01, 1.02)).points.timestamp == pytest.approx([1])
     with pytest.raises(BadVideoError, match="starts at 4 s, but the video ends at 4 s"):
         every_frame(path, 1, Span(4, 5))
+
+
+def test_only_the_files_end_makes_a_clip_shorter_than_its_range(awkward):
+    """Questions go by that to tell whether a later end means the same frames."""
+    path = awkward / "variable_rate.mp4"  # its first frames last 0.2 s each
+    assert every_frame(path, 1, Span(0, 0.39)).points.duration == pytest.approx(0.39)
+    assert every_frame(path, 1, Span(4, 60)).points.duration < 2
