@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.scoring.answers import Answer, answer, pose
 from framesift.pipeline.worker.extractor import extract_video
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.locations import Location
+from framesift.schemas import FramesiftError
+from framesift.schemas.io import Location
 from framesift.schemas.recipe import IMPORTED
 
 

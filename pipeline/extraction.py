@@ -16,11 +16,9 @@ from framesift.pipeline.plan.options import ExtractOptions
 from framesift.pipeline.plan.settings import checked, settings_for
 from framesift.pipeline.plan.work import JobPlan, list_videos, make_plan
 from framesift.pipeline.worker.extractor import Extractor
-from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location
+from framesift.schemas import FramesiftError, Record, UsageError
+from framesift.schemas.io import Folder, Location
 from framesift.schemas.store.index import Index, read_index
-from framesift.schemas.store.records import Record
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from framesift.pipeline.inputs.clips import fetched_video
 from framesift.pipeline.inputs.files import storable
 from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.sources import at_rate
-from framesift.schemas.errors import BadVideoError, FramesiftError
-from framesift.schemas.io.locations import Location, absolute
+from framesift.schemas import BadVideoError, FramesiftError
+from framesift.schemas.io import Location, absolute
 from framesift.schemas.recipe import DEFAULT_SAMPLER, Sampler
 
 

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from framesift.schemas.errors import UsageError
 from framesift.schemas.flags import Flag
-from framesift.schemas.io.locations import Location
+from framesift.schemas.io import Location
 
 MAX_SAMPLES = 256
 RANDOM_WEIGHTS = "random"

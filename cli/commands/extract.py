@@ -9,8 +9,8 @@ from typer import Argument, Option
 from framesift.cli.commands.keywords import with_flags
 from framesift.cli.console import extraction_progress, messages
 from framesift.pipeline.plan.options import ExtractOptions
-from framesift.schemas.errors import UsageError
-from framesift.schemas.io.text import printable
+from framesift.schemas import UsageError
+from framesift.schemas.io import printable
 
 if TYPE_CHECKING:
     from framesift.pipeline import Report

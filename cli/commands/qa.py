@@ -11,7 +11,7 @@ from framesift.cli.commands import flags
 from framesift.cli.commands.keywords import with_flags
 from framesift.cli.console import messages
 from framesift.models.qa.settings import TrainingOptions
-from framesift.schemas.io.text import printable
+from framesift.schemas.io import printable
 
 
 def import_(

@@ -11,7 +11,7 @@ from typer import Option
 from framesift import schemas
 from framesift.cli.commands.flags import AsJson
 from framesift.cli.console import messages, progress_bar
-from framesift.schemas.io.text import printable
+from framesift.schemas.io import printable
 
 VIDEOS_SHOWN = 20
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
 from framesift.pipeline import Sampling
-from framesift.schemas.errors import UsageError
+from framesift.schemas import UsageError
 
 FRAMES_IN_A_ROW = 8
 CURVE, POINT = "#1f5fa8", "#d9480f"

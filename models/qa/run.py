@@ -24,8 +24,7 @@ from framesift.models.qa.settings import TrainingSettings, model_class
 from framesift.models.qa.tasks import Task
 from framesift.schemas import FramesiftError, Recipe, Store
 from framesift.schemas.errors import WrongPlaceError
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location
+from framesift.schemas.io import Folder, Location
 from framesift.schemas.questions.question import Question, Split
 from framesift.schemas.questions.splits import RunSplits, VideosBySplit, assign_splits, of_split, videos_by_split
 

@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from framesift.models.backbones.registry import BUILT_IN
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.files import locate
-from framesift.schemas.io.locations import Location, redact
+from framesift.schemas import FramesiftError
+from framesift.schemas.io import Location, locate, redact
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Framing, Sampler
 
 FILE_FORMATS = {".json": msgspec.json, ".toml": msgspec.toml, ".yaml": msgspec.yaml, ".yml": msgspec.yaml}

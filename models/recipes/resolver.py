@@ -8,8 +8,8 @@ from framesift.models.backbones.registry import find_backbone, look_up
 from framesift.models.backbones.spec import Backbone
 from framesift.models.backbones.weights import fetch_weights
 from framesift.models.recipes.drafts import RecipeDraft, StreamDraft, as_draft, is_recipe_file, read_draft
-from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.locations import Location, absolute, redact
+from framesift.schemas import FramesiftError, UsageError
+from framesift.schemas.io import Location, absolute, redact
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe, RecipeChanges, Stream
 
 DEFAULT_RECIPE = "mstr"

@@ -19,12 +19,9 @@ from framesift.pipeline.plan.settings import WorkerSettings, check_names, checke
 from framesift.pipeline.plan.work import list_videos, make_plan
 from framesift.pipeline.worker.commits import Committer
 from framesift.pipeline.worker.extractor import Extractor
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location
-from framesift.schemas.recipe import Recipe
+from framesift.schemas import FramesiftError, Recipe, Record
+from framesift.schemas.io import Folder, Location
 from framesift.schemas.store.header import read_header
-from framesift.schemas.store.records import Record
 from framesift.schemas.store.writer import Outcome, StoreWriter
 
 

@@ -14,7 +14,7 @@ from framesift.pipeline.decoding.damage.blemishes import note_patches, patches
 from framesift.pipeline.decoding.damage.h264 import GapFinder
 from framesift.pipeline.decoding.damage.truncation import is_cut
 from framesift.pipeline.inputs.footage import Footage
-from framesift.schemas.errors import BadVideoError
+from framesift.schemas import BadVideoError
 
 Heartbeat = Callable[[], None]
 

@@ -10,7 +10,7 @@ from framesift.pipeline.decoding.corrections.colours import readable_matrix
 from framesift.pipeline.decoding.damage.blame import check_memory
 from framesift.pipeline.decoding.frames import BAD_DATA, CUT, Heartbeat, open_video, packets_of
 from framesift.pipeline.inputs.footage import Footage
-from framesift.schemas.errors import BadVideoError
+from framesift.schemas import BadVideoError
 
 MAX_GROUP_OF_PICTURES = 1000
 SLICE = re.compile(rb"\x00\x00\x01[\x00-\x3f]")

@@ -23,8 +23,7 @@ from queue import LifoQueue
 from framesift.pipeline.decoding.process import no_temporary_file
 from framesift.pipeline.decoding.reading import Need, Points, Reading
 from framesift.pipeline.inputs.footage import Footage
-from framesift.schemas.errors import BadVideoError, FramesiftError
-from framesift.schemas.recipe import Sampler
+from framesift.schemas import BadVideoError, FramesiftError, Sampler
 
 STALL_SECONDS = 60.0
 # What bad bytes can do to FFmpeg. Other signals come from people, limits, failing disks or the wrong processor.

@@ -28,8 +28,8 @@ from framesift.pipeline.decoding.hevc import check_last_frame
 from framesift.pipeline.decoding.pictures import LumaRows, Orientation, mean_differences
 from framesift.pipeline.decoding.spans import MAX_REORDERING, open_frames
 from framesift.pipeline.inputs.footage import Footage
+from framesift.schemas import BadVideoError
 from framesift.schemas.clips import Span
-from framesift.schemas.errors import BadVideoError
 
 Numbered = Iterator[tuple[int, av.VideoFrame]]
 Measure = Callable[[np.ndarray], np.ndarray]  # from frames' luma rows to the differences between them

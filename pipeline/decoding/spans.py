@@ -17,8 +17,8 @@ from av.container import InputContainer
 from framesift.pipeline.decoding.damage.blemishes import note_patches, patches
 from framesift.pipeline.decoding.frames import Heartbeat, checked_frames, frame_period, open_video, packets_of
 from framesift.pipeline.inputs.footage import Footage
+from framesift.schemas import BadVideoError
 from framesift.schemas.clips import Span
-from framesift.schemas.errors import BadVideoError
 
 MAX_REORDERING = 16  # frames; H.264's limit
 SLACK = 1e-6  # seconds, so that rounding doesn't decide on which side of a boundary a frame falls

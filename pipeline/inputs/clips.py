@@ -10,7 +10,7 @@ from framesift.pipeline.inputs.files import Content, Source, changed
 from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.sources import content_of, describe, describe_all, fetched
 from framesift.schemas.clips import Span, clip_name, file_of, split_clip
-from framesift.schemas.io.threads import in_parallel
+from framesift.schemas.io import in_parallel
 
 KEPT_FILES = 2  # that no clip is using, in case another of theirs comes
 

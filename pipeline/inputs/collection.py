@@ -24,9 +24,7 @@ from framesift.pipeline.inputs.sources import at_rate, describe
 from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, COMPANION_SUFFIXES, PACKED_SUFFIXES, suffix_of
 from framesift.schemas.clips import clip_name, file_of, split_clip
 from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
-from framesift.schemas.io.files import kind_of
-from framesift.schemas.io.locations import Location, absolute, redact
-from framesift.schemas.io.threads import in_parallel
+from framesift.schemas.io import Location, absolute, in_parallel, kind_of, redact
 
 log = logging.getLogger("framesift")
 

@@ -11,10 +11,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from framesift.pipeline.inputs.footage import Footage
-from framesift.schemas.io.files import details_of, fetch, locate, sha256_of
-from framesift.schemas.io.locations import redact
-from framesift.schemas.io.retries import retried
-from framesift.schemas.io.scratch import scratch_folder
+from framesift.schemas.io import details_of, fetch, locate, redact, retried, scratch_folder, sha256_of
 
 DIGEST = "digest:"  # a version that is equal only for equal content
 

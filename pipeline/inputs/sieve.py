@@ -15,7 +15,7 @@ from framesift.pipeline.inputs.frame_folders.folders import FrameFolder
 from framesift.pipeline.inputs.frame_folders.order import MAX_STRAYS, is_frame
 from framesift.pipeline.inputs.frame_folders.rates import with_rate, without_rate
 from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, VIDEO_SUFFIXES, is_hidden, path_and_query, suffix_of
-from framesift.schemas.io.threads import in_parallel
+from framesift.schemas.io import in_parallel
 
 DOUBTFUL_SUFFIXES = frozenset(("ts", "mts", "mod", "gif", "ogg"))  # as likely source code, a web page's, or sound
 

@@ -17,9 +17,7 @@ from framesift.pipeline.inputs.frame_folders.rates import USE_THE_FLAG, check_ra
 from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 from framesift.schemas.clips import file_of
 from framesift.schemas.errors import WrongPlaceError
-from framesift.schemas.io.files import details_of, kind_of
-from framesift.schemas.io.retries import retried
-from framesift.schemas.io.threads import in_parallel
+from framesift.schemas.io import details_of, in_parallel, kind_of, retried
 
 
 def at_rate(url: str, frame_folders: float | None) -> str:

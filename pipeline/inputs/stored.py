@@ -8,9 +8,8 @@ from framesift.pipeline.inputs.clips import describe_videos
 from framesift.pipeline.inputs.collection import Collection, common_parent
 from framesift.pipeline.inputs.files import Source, from_storable, storable
 from framesift.pipeline.inputs.frame_folders.rates import rate_of, with_rate, without_rate
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.locations import Location, absolute
-from framesift.schemas.store.reader import Store
+from framesift.schemas import FramesiftError, Store
+from framesift.schemas.io import Location, absolute
 
 log = logging.getLogger("framesift")
 

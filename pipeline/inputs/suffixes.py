@@ -1,6 +1,6 @@
 """What a file's name says that it is."""
 
-from framesift.schemas.io.locations import redact
+from framesift.schemas.io import redact
 
 VIDEO_SUFFIXES = frozenset(
     "264 265 266 3g2 3gp 3gp2 3gpp amv apng apv asf av1 avc avi bik cine dav divx dv dvr-ms f4v flc fli flv gif gxf "

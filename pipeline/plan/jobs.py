@@ -10,13 +10,12 @@ from msgspec.structs import replace
 
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.plan.work import JobPlan, make_plan
+from framesift.schemas import FramesiftError, Record
 from framesift.schemas.clips import file_of, split_clip
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.folder import Folder
+from framesift.schemas.io import Folder
 from framesift.schemas.store import records
 from framesift.schemas.store.header import SHARD_SIZE, Header, Precision, create_header, find_header, read_header
 from framesift.schemas.store.index import Index, append, plan_name, read_log_files
-from framesift.schemas.store.records import Record
 from framesift.schemas.store.writer import StoreWriter
 
 TASK_BYTES = 2**30  # large videos make small tasks, which spread over more workers

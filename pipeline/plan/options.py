@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from framesift.schemas.flags import Flag
-from framesift.schemas.io.locations import Location
+from framesift.schemas.io import Location
 from framesift.schemas.recipe import Recipe, RecipeChanges
 
 

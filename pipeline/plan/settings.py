@@ -6,8 +6,8 @@ from typing import cast
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.pipeline.inputs.frame_folders.rates import check_rate
 from framesift.pipeline.plan.options import ExtractOptions, FeatureOptions
-from framesift.schemas.errors import FramesiftError, UsageError
-from framesift.schemas.io.folder import Folder
+from framesift.schemas import FramesiftError, UsageError
+from framesift.schemas.io import Folder
 from framesift.schemas.recipe import Recipe, RecipeChanges
 from framesift.schemas.store.header import MAX_SHARD_SIZE, Header, Precision, find_header, read_header
 

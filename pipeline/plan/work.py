@@ -17,15 +17,11 @@ from framesift.pipeline.inputs.frame_folders.rates import without_rate
 from framesift.pipeline.inputs.sources import content_of, is_there
 from framesift.pipeline.inputs.stored import videos_of
 from framesift.pipeline.plan.options import ExtractOptions
+from framesift.schemas import FramesiftError, Record, open_store
 from framesift.schemas.clips import clip_name, file_of, split_clip
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location
-from framesift.schemas.io.retries import is_expected
+from framesift.schemas.io import Folder, Location, is_expected
 from framesift.schemas.store.header import find_header
 from framesift.schemas.store.index import Index, read_index
-from framesift.schemas.store.reader import open_store
-from framesift.schemas.store.records import Record
 
 log = logging.getLogger("framesift")
 

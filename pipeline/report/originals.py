@@ -14,12 +14,9 @@ from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.sources import describe
 from framesift.pipeline.inputs.stored import moved_to
 from framesift.pipeline.preview import Sampling, read_picked, sample_file
+from framesift.schemas import BadVideoError, Record, Store
 from framesift.schemas.clips import file_of
-from framesift.schemas.errors import BadVideoError
-from framesift.schemas.io.locations import Location, absolute
-from framesift.schemas.io.retries import explain, is_expected
-from framesift.schemas.store.reader import Store
-from framesift.schemas.store.records import Record
+from framesift.schemas.io import Location, absolute, explain, is_expected
 
 ANSWER_SECONDS = 20.0  # for a server to say whether it has a file
 MOST_FRAMES, MOST_BYTES = 200_000, 2 * 10**9  # the curve needs every frame, so these bound the wait

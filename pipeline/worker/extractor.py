@@ -22,14 +22,10 @@ from framesift.pipeline.inputs.sources import at_rate
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker.lanes import Inference, coarsest
 from framesift.pipeline.worker.reuse import EarlierStore, Reused
+from framesift.schemas import Recipe, Record, VideoFeatures, open_store
 from framesift.schemas.errors import BadVideoError, DecoderError, FramesiftError, WrongPlaceError
-from framesift.schemas.features import VideoFeatures
-from framesift.schemas.io.locations import Location, absolute
-from framesift.schemas.io.retries import explain, is_passing, retried
-from framesift.schemas.recipe import Recipe
+from framesift.schemas.io import Location, absolute, explain, is_passing, retried
 from framesift.schemas.store.header import Precision
-from framesift.schemas.store.reader import open_store
-from framesift.schemas.store.records import Record
 from framesift.schemas.store.writer import Outcome
 
 DECODER_BYTES = 300 * 2**20  # the least that is worth starting one for

@@ -6,11 +6,8 @@ from typing import cast
 import numpy as np
 
 from framesift.pipeline.decoding.reading import Points
-from framesift.schemas.errors import DamagedStoreError
-from framesift.schemas.recipe import Recipe
+from framesift.schemas import DamagedStoreError, Recipe, Record, Store
 from framesift.schemas.store.header import Precision
-from framesift.schemas.store.reader import Store
-from framesift.schemas.store.records import Record
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from framesift.schemas.errors import DamagedStoreError, FramesiftError, WrongPlaceError
-from framesift.schemas.io.folder import Folder
+from framesift.schemas.io import Folder
 from framesift.schemas.recipe import Recipe
 
 FORMAT_VERSION = 2  # the newest; a store is written in the oldest that can hold it

@@ -13,8 +13,7 @@ import pyarrow as pa
 from framesift.schemas.clips import clip_name, split_clip
 from framesift.schemas.errors import DamagedStoreError, UnknownVideoError, UsageError
 from framesift.schemas.features import VideoFeatures
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import Location
+from framesift.schemas.io import Folder, Location
 from framesift.schemas.store import arrays
 from framesift.schemas.store.header import Precision, read_header
 from framesift.schemas.store.index import read_index

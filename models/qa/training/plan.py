@@ -15,8 +15,7 @@ from framesift.models.qa.run import BEST, LAST, Manifest, Run, find_manifest
 from framesift.models.qa.settings import GLOVE, LEARNED_VECTORS, TrainingSettings, resolve_settings
 from framesift.schemas import FramesiftError, Store
 from framesift.schemas.errors import WrongPlaceError
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.io.locations import absolute, redact
+from framesift.schemas.io import Folder, absolute, redact
 from framesift.schemas.questions.question import Question, Split
 from framesift.schemas.questions.splits import choose_splits
 from framesift.schemas.questions.tasks import select_task

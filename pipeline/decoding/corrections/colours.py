@@ -9,7 +9,7 @@ import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
 from framesift.pipeline.decoding.corrections.container import is_dolby_vision_only
-from framesift.schemas.errors import BadVideoError
+from framesift.schemas import BadVideoError
 
 # Matrices, by their H.273 numbers.
 RESERVED, YCGCO, FROM_PRIMARIES, ICTCP = 3, 8, 12, 14

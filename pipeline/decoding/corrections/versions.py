@@ -9,7 +9,7 @@ from framesift.pipeline.decoding.corrections.container import crop_of, is_dolby_
 from framesift.pipeline.decoding.damage.h264 import GapFinder
 from framesift.pipeline.decoding.frames import Heartbeat, checked_frames, open_video, packets_of
 from framesift.pipeline.inputs.footage import Footage
-from framesift.schemas.errors import FramesiftError
+from framesift.schemas import FramesiftError
 
 # Version 0 took no notice of interlacing, HDR, crops, rare matrices, gaps in H.264 or broken JPEGs.
 DECODING_VERSION = 1

@@ -8,7 +8,7 @@ import av
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from framesift.schemas.errors import BadVideoError
+from framesift.schemas import BadVideoError
 
 MAX_PATCHED_SHARE, MAX_MISSING_SHARE = 0.1, 0.25
 A_FEW = 3  # frames, which are allowed in a short video too

@@ -30,8 +30,8 @@ from framesift.pipeline.inputs.files import (
 )
 from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.suffixes import VIDEO_SUFFIXES, path_and_query, suffix_of
-from framesift.schemas.errors import BadVideoError
-from framesift.schemas.io.scratch import scratch_folder
+from framesift.schemas import BadVideoError
+from framesift.schemas.io import scratch_folder
 
 ARCHIVE_END = re.compile(r"\.(?:tar|zip)(?=/)", re.IGNORECASE)
 KEPT_LISTINGS = 32

@@ -5,9 +5,8 @@ import io
 import os
 
 from framesift.pipeline.inputs.files import Source, storable
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.files import locate
-from framesift.schemas.io.retries import retried
+from framesift.schemas import FramesiftError
+from framesift.schemas.io import locate, retried
 
 PIECE = 2**23  # bytes to a request
 

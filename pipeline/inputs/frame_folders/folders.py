@@ -14,11 +14,9 @@ from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.frame_folders.order import in_order, is_frame
 from framesift.pipeline.inputs.frame_folders.rates import check_rate, rate_of, without_rate
 from framesift.pipeline.inputs.suffixes import path_and_query, suffix_of
-from framesift.schemas.errors import BadVideoError
+from framesift.schemas import BadVideoError
+from framesift.schemas.io import ahead, retried, scratch_folder
 from framesift.schemas.io.files import check_received, locate
-from framesift.schemas.io.retries import retried
-from framesift.schemas.io.scratch import scratch_folder
-from framesift.schemas.io.threads import ahead
 
 MAX_PICTURE_BYTES = 2**29
 INCOMPLETE = "its archive is cut short or damaged, so pictures may be missing; copy or download the archive again"

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from framesift.pipeline.inputs.suffixes import PICTURE_SUFFIXES, VIDEO_SUFFIXES
-from framesift.schemas.errors import BadVideoError
+from framesift.schemas import BadVideoError
 
 NUMBER = re.compile(r"[0-9]+")
 FLOW = re.compile(r"(flow_)?[xy]_#")  # optical flow, which mmaction keeps beside the frames

@@ -3,8 +3,8 @@
 import re
 
 from framesift.pipeline.inputs.suffixes import path_and_query
+from framesift.schemas import UsageError
 from framesift.schemas.clips import clip_name, split_clip
-from framesift.schemas.errors import UsageError
 
 RATE = re.compile(r"#fps=([0-9]+(?:\.[0-9]+)?)(?=\Z|#t=|\?)")
 LOWEST, HIGHEST = 0.01, 1000

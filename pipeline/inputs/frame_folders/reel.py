@@ -9,7 +9,7 @@ import av
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
-from framesift.schemas.errors import BadVideoError
+from framesift.schemas import BadVideoError
 
 STARTS = {"mjpeg": b"\xff\xd8\xff", "png": b"\x89PNG\r\n\x1a\n"}  # by FFmpeg's name for the codec
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")

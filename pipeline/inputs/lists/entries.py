@@ -7,8 +7,7 @@ from typing import NamedTuple
 from framesift.pipeline.inputs.sources import is_there
 from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, VIDEO_SUFFIXES
 from framesift.schemas.clips import file_of, with_span_of
-from framesift.schemas.io.locations import absolute
-from framesift.schemas.io.retries import retried
+from framesift.schemas.io import absolute, retried
 from framesift.schemas.io.tables import Row
 
 PATH_COLUMNS = (

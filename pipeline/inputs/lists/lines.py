@@ -12,8 +12,8 @@ from framesift.pipeline.inputs.lists.entries import (
     is_found_in,
 )
 from framesift.schemas.clips import TIME_COLUMN
+from framesift.schemas.io import in_parallel
 from framesift.schemas.io.tables import decode, read_bytes
-from framesift.schemas.io.threads import in_parallel
 
 GAP = r"[\s,;]"  # between a path and its labels
 TRAILING_NUMBERS = re.compile(rf"({GAP}+-?\d+){{1,1000}}$")

@@ -16,9 +16,8 @@ from framesift.pipeline.inputs.lists.entries import (
     within,
 )
 from framesift.schemas.clips import clip_name, file_of, split_clip
-from framesift.schemas.io.locations import redact
+from framesift.schemas.io import in_parallel, redact
 from framesift.schemas.io.tables import Row
-from framesift.schemas.io.threads import in_parallel
 from framesift.schemas.questions import Question
 from framesift.schemas.questions.names import settle_names, spellings
 

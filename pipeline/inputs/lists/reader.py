@@ -15,9 +15,9 @@ from framesift.pipeline.inputs.lists.entries import (
 )
 from framesift.pipeline.inputs.lists.lines import read_lines
 from framesift.pipeline.inputs.lists.questions import FileFinder, VideosBelow, with_video_ids
+from framesift.schemas import FramesiftError
 from framesift.schemas.clips import file_of
-from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.locations import redact
+from framesift.schemas.io import redact
 from framesift.schemas.io.tables import NoHeaderError, read_bytes, read_rows
 from framesift.schemas.questions.table import asks_about_videos, videos_asked_about
 
