@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -32,7 +32,9 @@ class Sampler(Struct, frozen=True, forbid_unknown_fields=True):
         try:
             return msgspec.convert(msgspec.to_builtins(self) | fields, Sampler, strict=False)
         except msgspec.ValidationError as error:
-            raise UsageError(f"Bad sampler setting: {error}") from error
+            raise UsageError(
+                f"Give 1 to {MAX_SAMPLES} --samples, and a --sampler of {', '.join(get_args(SamplerKind))}."
+            ) from error
 
 
 DEFAULT_SAMPLER = Sampler("events")

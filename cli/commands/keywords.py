@@ -16,8 +16,8 @@ def with_flags(keywords: type, without: str = "") -> Callable[[Command], Command
     """Fills the command's `**options` with those of the flags that are given."""
     flags, pairs = [], {}
     for name, (kind, flag) in declared(keywords).items():
-        option = Option(flag.name or f"--{name.replace('_', '-')}", help=flag.help, metavar=flag.metavar)
-        option.show_default = flag.shown or False
+        text = f"{flag.help}  [default: {flag.shown}]" if flag.shown else flag.help
+        option = Option(flag.name or f"--{name.replace('_', '-')}", help=text, metavar=flag.metavar, show_default=False)
         if get_origin(kind) is Mapping:
             kind, pairs[name] = list[str], str(flag.name)
         flags.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]))

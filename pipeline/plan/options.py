@@ -10,16 +10,18 @@ from framesift.schemas.recipe import Recipe, RecipeChanges
 class FeatureOptions(RecipeChanges, total=False):
     """Those that mean something without a store."""
 
-    precision: Annotated[Literal["auto", "fp32"], Flag("auto, the default, takes 16 bits where they are faster.")]
-    device: Annotated[str, Flag("auto (the default), cpu, cuda (every GPU) or cuda:N.")]
+    precision: Annotated[Literal["auto", "fp32"], Flag("auto takes 16 bits where they are faster.", shown="auto")]
+    device: Annotated[str, Flag("auto, cpu, cuda (every GPU) or cuda:N.", shown="auto")]
     frame_folders: Annotated[
         float | None, Flag("Read folders of numbered pictures, at RATE frames a second.", metavar="RATE")
     ]
 
 
 class ExtractOptions(FeatureOptions, total=False):
-    recipe: Annotated[Location | Recipe | None, Flag("mstr (the default), quick, tmcf, hcrn, or a file.")]
-    regenerate_from: Annotated[Location | None, Flag("Regenerate this store; give no VIDEOS.", name="--from")]
+    recipe: Annotated[Location | Recipe | None, Flag("mstr, quick, tmcf or hcrn.", shown="mstr", metavar="NAME|FILE")]
+    regenerate_from: Annotated[
+        Location | None, Flag("Regenerate this store; give no VIDEOS.", metavar="OLD", name="--from")
+    ]
     root: Annotated[Location | None, Flag("Ids are paths below this folder.")]
     shard_size: Annotated[int | None, Flag("Videos in a shard of a new store.", shown="64")]
     retry_rejected: Annotated[bool, Flag("Try unchanged rejected files again.")]
