@@ -230,6 +230,10 @@ def test_on_fake_cuda_tensors_nothing_is_left_on_the_host_or_read_back(name, tun
     monkeypatch.setattr(torch.cuda, "is_available", is_available)  # or fake tensors would look for the driver
     monkeypatch.setattr(network, "fuse", fuse_for_real)
     with FakeTensorMode(allow_non_fake_inputs=True) as fakes:
+        try:
+            torch.empty(2, device=GPU)[:1]
+        except RuntimeError:
+            pytest.skip("this torch's fake tensors need a driver, as 2.9's do")
         tuned = network.CudaNetwork(stream, body.eval(), GPU, network.Tuning(*tuning), 2)
     assert (tuned.output.device, tuned.output.dtype, tuned.output.shape) == (GPU, torch.half, (2, *stream.shape))
     assert gpu.counts["capture"] == 1 and not caplog.messages
