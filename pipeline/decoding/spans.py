@@ -105,12 +105,13 @@ def _by_seeking(stream: av.VideoStream, footage: Footage, start: float, heartbea
 
 def _hurried(stream: av.VideoStream, packets: Iterable[av.Packet], until: float) -> Iterator[av.Packet]:
     """Has the decoder pass over frames that nothing refers to, where a later one also comes before the clip."""
-    latest = -math.inf
+    latest, was_passed = -math.inf, None
     for packet in packets:
         is_passed = packet.pts is not None and packet.pts < latest
         if packet.pts is not None and packet.pts <= until:
             latest = max(latest, packet.pts)
-        stream.codec_context.skip_frame = "NONREF" if is_passed else "DEFAULT"
+        if is_passed != was_passed:  # PyAV is slow to set it
+            stream.codec_context.skip_frame, was_passed = "NONREF" if is_passed else "DEFAULT", is_passed
         yield packet
 
 

@@ -147,7 +147,7 @@ def _last_of_each(group: np.ndarray, rank: np.ndarray, among: np.ndarray) -> np.
 
 
 # PyArrow's usual conversions to and from Python and NumPy import pandas, which alone would
-# take half of the second that `framesift info` has. These helpers go around them.
+# make `framesift info` take 40% longer. These helpers go around them.
 
 
 def _has_status(table: pa.Table, *statuses: str) -> pa.ChunkedArray:
