@@ -51,7 +51,7 @@ class StoreWriter:
 
     def free_shards(self, index: Index) -> Iterator[int]:
         """Shards that nobody has used or claimed yet, those that an interrupted job planned included."""
-        taken = self._shards_of(index) | self.claimed()
+        taken = self._shards_in_use(index) | self.claimed()
         return (shard for shard in itertools.count() if shard not in taken)
 
     def committed(self, job: int, task: int) -> tuple[set[str], int]:
@@ -90,10 +90,10 @@ class StoreWriter:
         index = read_index(self.folder)
         if index.is_published:
             return index
-        self.grow(max(self._shards_of(index), default=-1) + 1)
-        changed = set((index.unpublished_rows // self.header.shard_size).tolist())
+        in_use = self._shards_in_use(index)
+        self.grow(max(in_use, default=-1) + 1)
         # A shard that no record points to can still have flags, if its commit was lost.
-        self.write_valid(index, changed | (self.claimed() - self._shards_of(index)))
+        self.write_valid(index, self._shards_of(index.unpublished_rows) | (self.claimed() - in_use))
         self.folder.sweep()
         write_snapshot(self.folder, index)
         return index
@@ -155,15 +155,16 @@ class StoreWriter:
 
     def _unrecorded(self, index: Index, shards: set[int]) -> set[int]:
         """Those that show a video that the log lacks. Its commit is new or lost, and `verify` goes by its flag."""
-        unused = sorted(
-            shards - self._shards_of(index) - set((index.unpublished_rows // self.header.shard_size).tolist())
-        )
+        unused = sorted(shards - self._shards_in_use(index) - self._shards_of(index.unpublished_rows))
         shown = in_parallel(lambda shard: {i for i, is_valid in self.ids_and_flags(shard) if is_valid}, unused)
         known = set(index.where("stored", "damaged")["id"].to_pylist()) if any(shown) else set()
         return {shard for shard, ids in zip(unused, shown, strict=True) if not ids <= known}
 
-    def _shards_of(self, index: Index) -> set[int]:
-        return set(np.unique(index.where("stored", "damaged")["row"].to_numpy() // self.header.shard_size).tolist())
+    def _shards_in_use(self, index: Index) -> set[int]:
+        return self._shards_of(index.where("stored", "damaged")["row"].to_numpy())
+
+    def _shards_of(self, rows: np.ndarray) -> set[int]:
+        return set(np.unique(rows // self.header.shard_size).tolist())
 
     def _write_shard(self, task: int, part: int, videos: Sequence[VideoFeatures]) -> int:
         rows = [video.arrays() | {"video_id": np.array(video.id, "T")} for video in videos]
