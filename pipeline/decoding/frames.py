@@ -13,12 +13,11 @@ from framesift.pipeline.decoding.damage.blame import check_blame, check_memory
 from framesift.pipeline.decoding.damage.blemishes import note_patches, patches
 from framesift.pipeline.decoding.damage.h264 import GapFinder
 from framesift.pipeline.decoding.damage.truncation import is_cut
-from framesift.pipeline.inputs.footage import Footage
+from framesift.pipeline.inputs.footage import MAX_PIXELS, Footage
 from framesift.schemas import BadVideoError
 
 Heartbeat = Callable[[], None]
 
-MAX_PIXELS = 8192 * 8192  # twice an 8K picture
 USUAL_RATE = 25
 MAX_FRAMES = 2_000_000  # 18 hours at 30 frames a second
 

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from framesift.schemas.clips import Span
 
+MAX_PIXELS = 8192 * 8192  # twice an 8K picture
+
 
 class Footage(NamedTuple):
     """A source on this machine. Only `decoding.frames.open_video` looks inside it."""

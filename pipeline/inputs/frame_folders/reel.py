@@ -9,6 +9,7 @@ import av
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
+from framesift.pipeline.inputs.footage import MAX_PIXELS
 from framesift.schemas import BadVideoError
 
 STARTS = {"mjpeg": b"\xff\xd8\xff", "png": b"\x89PNG\r\n\x1a\n"}  # by FFmpeg's name for the codec
@@ -63,7 +64,7 @@ def _as_png(name: str, data: bytes) -> bytes:
 def _decoded(name: str, data: bytes) -> Image.Image:
     try:
         picture = Image.open(io.BytesIO(data), formats=FORMATS)
-        if picture.width * picture.height > 8192**2:
+        if picture.width * picture.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         picture.load()
     except Image.DecompressionBombError:
