@@ -8,7 +8,7 @@ install: .venv/installed
 .venv/installed: setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade pip
-	$(BIN)/pip install --quiet --no-compile --editable ".[gcp,s3,hdf5,dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dask,gcp,hdf5,hf,s3,tensorboard,dev]"
 	touch $@
 
 demo: install

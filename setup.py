@@ -49,9 +49,12 @@ setup(
         "zarr>=3.1.3,<4",
     ],
     extras_require={
+        "dask": ["dask[distributed]>=2025.1"],
         "gcp": ["apache-beam[gcp]", "gcsfs>=2025.10"],
         "hdf5": ["h5py>=3.11"],
+        "hf": ["transformers>=5.17,<6"],
         "s3": ["s3fs>=2025.10"],
+        "tensorboard": ["tensorboard>=2.18"],
         "dev": [
             "gcp-storage-emulator>=2026.7",
             "hypothesis>=6.100",

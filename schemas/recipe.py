@@ -17,30 +17,65 @@ IMPORTED = "imported"  # stands for the network of features that other code made
 
 # How frames become a network's pictures. "hcrn" resizes as that code does, and copies its slip on very short videos.
 Framing = Literal["standard", "hcrn"]
-SamplerKind = Literal["events", "saliency", "uniform", "hcrn"]
+Resample = Literal["bilinear", "bicubic"]
+CountedKind = Literal["events", "saliency", "uniform", "hcrn"]
+SamplerKind = Literal[CountedKind, "fps", "stride"]
 
 
-class Sampler(Struct, frozen=True, forbid_unknown_fields=True):
-    """Where a video's sample points go. `window` is the paper's s, half the width of `saliency`'s smoothing."""
+def _always_written(default: Any) -> Any:
+    """Format 1's readers refuse fields that they don't know, so only later fields are left out at their default."""
+    return msgspec.field(default_factory=lambda: default)
 
-    kind: SamplerKind = "saliency"  # as in programs and recipe files from before `events`, whose stores must still grow
-    samples: Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] = 8
-    window: Annotated[int, Meta(ge=1, le=1024)] = 16
+
+class Sampler(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Where a video's sample points go. `window` is the paper's s, half the width of `saliency`'s smoothing.
+
+    The kinds `fps` and `stride` make a timeline: as many samples as the video is long, whatever `samples` says.
+    """
+
+    kind: SamplerKind = _always_written("saliency")  # as before `events`, since those recipes' stores must still grow
+    samples: Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] = _always_written(8)
+    window: Annotated[int, Meta(ge=1, le=1024)] = _always_written(16)
+    fps: Annotated[float, Meta(ge=0.001, le=1000)] | None = None
+    stride: Annotated[int, Meta(ge=1, le=10**6)] | None = None
+
+    def __post_init__(self) -> None:
+        for kind in ("fps", "stride"):
+            if (self.kind == kind) == (getattr(self, kind) is None):
+                raise ValueError(f'kind = "{kind}" and a number for {kind} go together')
+
+    @property
+    def is_timeline(self) -> bool:
+        return self.kind in ("fps", "stride")
 
     def changed(self, changes: "SamplerChanges") -> "Sampler":
-        fields = {"kind": changes.get("sampler", self.kind), "samples": changes.get("samples", self.samples)}
+        given = {name: value for name, value in changes.items() if name in SAMPLER_LIMITS and value is not None}
+        kind = next((name for name in ("fps", "stride") if name in given), None)
+        if kind and len(given) > 1:
+            other = min(given.keys() - {kind})
+            raise UsageError(f"--{kind} and --{other} each decide where the samples go. Give only one of them.")
+        if not given:
+            return self
+        # A timeline has no count to keep, and a count needs a sampler that takes one.
+        kept = msgspec.to_builtins(DEFAULT_SAMPLER if kind or self.is_timeline else self)
+        kept["kind"] = kind or given.pop("sampler", kept["kind"])
         try:
-            return msgspec.convert(msgspec.to_builtins(self) | fields, Sampler, strict=False)
+            return msgspec.convert(kept | given, Sampler, strict=False)
         except msgspec.ValidationError as error:
-            raise UsageError(
-                f"Give 1 to {MAX_SAMPLES} --samples, and a --sampler of {', '.join(get_args(SamplerKind))}."
-            ) from error
+            flag = next((name for name in given if f"$.{name}" in str(error)), "sampler")
+            raise UsageError(f"--{flag} must be {SAMPLER_LIMITS[flag]}.") from error
 
 
+SAMPLER_LIMITS = {
+    "sampler": f"one of {', '.join(get_args(CountedKind))}",
+    "samples": f"from 1 to {MAX_SAMPLES}",
+    "fps": "from 0.001 to 1000",
+    "stride": "from 1 to 1,000,000",
+}
 DEFAULT_SAMPLER = Sampler("events")
 
 
-class Stream(Struct, frozen=True, forbid_unknown_fields=True):
+class Stream(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """One network: what it needs at a sample point, and what it gives for it."""
 
     network: str
@@ -50,8 +85,11 @@ class Stream(Struct, frozen=True, forbid_unknown_fields=True):
     size: int  # each frame is resized to this square
     shape: tuple[int, ...]
     dims: tuple[str, ...]
-    grid: int | None = None
-    framing: Framing = "standard"
+    grid: int | None = _always_written(None)
+    framing: Framing = _always_written("standard")
+    crop: Literal["center"] | None = None  # scale the short side and crop; otherwise the whole frame is squeezed
+    resample: Resample | None = None  # one of Pillow's filters, for a network that was trained on it
+    spread: bool = False  # a clip's frames cover the sample's whole share of the video; `offsets` only counts them
 
     def identity(self) -> dict[str, Any]:
         """The fields that decide this stream's numbers."""
@@ -67,6 +105,8 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
         sampler = msgspec.to_builtins(self.sampler)
         if self.sampler.kind != "saliency":
             del sampler["window"]
+        if self.sampler.is_timeline:
+            del sampler["samples"]
         return {"sampler": sampler, "streams": {name: stream.identity() for name, stream in self.streams.items()}}
 
     def shape_of(self, stream: str) -> tuple[int, ...]:
@@ -75,8 +115,9 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def oldest_format(self) -> int:
-        """That a store or a run with this recipe can have. Readers of format 1 would take `events` for damage."""
-        return 2 if self.sampler.kind == "events" else 1
+        """That a store or a run with this recipe can have. Readers of format 1 would take the rest for damage."""
+        is_plain = not any(stream.crop or stream.resample or stream.spread for stream in self.streams.values())
+        return 1 if is_plain and self.sampler.kind in ("saliency", "uniform", "hcrn") else 2
 
     @property
     def fingerprint(self) -> str:
@@ -99,13 +140,17 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
 
 class SamplerChanges(TypedDict, total=False):
     samples: Annotated[int | None, Flag("Sample points for each video, up to 256.", shown="8")]
-    sampler: Annotated[SamplerKind | None, Flag("How to place them.", shown="events")]
+    sampler: Annotated[CountedKind | None, Flag("How to place them.", shown="events")]
+    fps: Annotated[float | None, Flag("A timeline instead, with this many samples a second.")]
+    stride: Annotated[int | None, Flag("A timeline instead, with a window every this many frames.")]
 
 
 class RecipeChanges(SamplerChanges, total=False):
     """The recipe flags. None leaves a setting as it is."""
 
     grid: Annotated[int | None, Flag("Appearance cells a side: 1, 2, 4 or 7.", shown="4")]
+    crop: Annotated[Literal["none", "center"] | None, Flag("Resize whole frames, or crop.", shown="the network's")]
+    spacing: Annotated[int | None, Flag("Frames from one picture of a clip to the next.", shown="the network's")]
     appearance: Annotated[str | None, Flag("See `framesift backbones`; timm:NAME; or none.")]
     motion: Annotated[str | None, Flag("The same, or torchvision:NAME.")]
     appearance_weights: Annotated[Location | None, Flag("A path, a URL, or `random` for seeded weights.")]

@@ -8,31 +8,37 @@ import msgspec
 from framesift.models.backbones.registry import BUILT_IN
 from framesift.schemas import FramesiftError
 from framesift.schemas.io import Location, locate, redact
-from framesift.schemas.recipe import RANDOM_WEIGHTS, Framing, Sampler
+from framesift.schemas.recipe import RANDOM_WEIGHTS, Framing, Resample, Sampler
 
 FILE_FORMATS = {".json": msgspec.json, ".toml": msgspec.toml, ".yaml": msgspec.yaml, ".yml": msgspec.yaml}
+MAX_SPACING = 64
 MAX_FILE_BYTES = 2**20
 # For the place that msgspec's message ends with, since it doesn't say what would be right there.
 ADVICE = {
-    ".kind`": "Use events, saliency, uniform or hcrn.",
+    ".kind`": "Use events, saliency, uniform, hcrn, fps or stride.",
     ".grid`": "Use 1, 2, 4 or 7.",
-    "$.sampler`": "A sampler has kind, samples and window.",
-    "$.streams[...]`": "A stream has network, and may have weights, grid and size.",
+    ".crop`": "Use none or center.",
+    ".spacing`": f"Use 1 to {MAX_SPACING}.",
+    "$.sampler`": "A sampler has kind, and samples and window, or fps, or stride.",
+    "$.streams[...]`": "A stream has network, and may have weights, grid, size, crop and spacing.",
 }
 
 
 class StreamDraft(msgspec.Struct, forbid_unknown_fields=True):
-    """A stream as users write it. The last four fields let a store's recipe be read back; the network decides them."""
+    """A stream as users write it. The fields from `offsets` on let a store's recipe be read back."""
 
     network: str
     weights: str | None = None
     checksum: str | None = None
     grid: Literal[1, 2, 4, 7] | None = None
     size: Annotated[int, msgspec.Meta(ge=32, le=1024)] | None = None
+    crop: Literal["none", "center"] | None = None
+    spacing: Annotated[int, msgspec.Meta(ge=1, le=MAX_SPACING)] | None = None
     offsets: tuple[int, ...] | None = None
     shape: tuple[int, ...] | None = None
     dims: tuple[str, ...] | None = None
     framing: Framing | None = None
+    resample: Resample | None = None
 
 
 class RecipeDraft(msgspec.Struct, forbid_unknown_fields=True):
@@ -74,6 +80,6 @@ def _tidied(value: Any, key: str = "", depth: int = 3) -> Any:
         return {name: _tidied(item, name, depth - 1) for name, item in zip(names, value.values(), strict=True)}
     if isinstance(value, str):
         word = value.strip().lower()
-        is_ours = {"kind": True, "network": word in BUILT_IN, "weights": word == RANDOM_WEIGHTS}
+        is_ours = {"kind": True, "crop": True, "network": word in BUILT_IN, "weights": word == RANDOM_WEIGHTS}
         return word if is_ours.get(key) else value
     return int(value) if isinstance(value, float) and value.is_integer() else value

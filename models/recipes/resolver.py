@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from framesift.models.backbones.registry import find_backbone, look_up
 from framesift.models.backbones.spec import Backbone
@@ -42,8 +43,10 @@ def resolve_recipe(
 
     `offline` is for a dry run: it fetches no weights, and so leaves their checksums open.
     """
-    settings = msgspec.to_builtins(_draft(base or known or DEFAULT_RECIPE, known))
-    _apply({key: value for key, value in changes.items() if value is not None}, settings)
+    draft = _draft(base or known or DEFAULT_RECIPE, known)
+    draft.sampler = draft.sampler.changed(changes)
+    settings = msgspec.to_builtins(draft)
+    _apply({key: value for key, value in changes.items() if value is not None}, settings["streams"])
     try:
         draft = as_draft(settings)
     except ValueError as error:
@@ -59,6 +62,8 @@ def resolve_recipe(
         name: _complete(name, stream, known_streams.get(name), offline)
         for name, stream in sorted(draft.streams.items())
     }
+    if changes.get("spacing") and all(len(stream.offsets) == 1 for stream in streams.values()):
+        raise UsageError("--spacing has no effect, because none of the recipe's networks takes clips.")
     return Recipe(draft.sampler, streams)
 
 
@@ -81,10 +86,7 @@ def _draft(base: Recipe | Location, known: Recipe | None) -> RecipeDraft:
     return read_draft(base)
 
 
-def _apply(changes: dict[str, Any], settings: dict[str, Any]) -> None:
-    sampler, streams = settings["sampler"], settings["streams"]
-    sampler["kind"] = changes.get("sampler", sampler["kind"])
-    sampler["samples"] = changes.get("samples", sampler["samples"])
+def _apply(changes: dict[str, Any], streams: dict[str, Any]) -> None:
     for name in ("appearance", "motion"):
         network, old = changes.get(name), streams.get(name, {})
         if network == "none":
@@ -96,12 +98,13 @@ def _apply(changes: dict[str, Any], settings: dict[str, Any]) -> None:
                 raise UsageError(f"--{name}-weights was given, but the recipe has no {name} network.")
             streams[name] |= {"weights": str(weights), "checksum": None}
     for stream in streams.values():
-        stream["grid"] = changes.get("grid", stream.get("grid"))
+        stream |= {key: changes[key] for key in ("grid", "crop", "spacing") if key in changes}
 
 
 def _complete(name: str, draft: StreamDraft, known: Stream | None, offline: bool) -> Stream:
     network, backbone = look_up(draft.network)
-    if draft.offsets not in (None, backbone.offsets) or draft.framing not in (None, backbone.framing):
+    offsets, crop = _offsets(draft, backbone), draft.crop if draft.crop == "center" else None
+    if offsets is None or draft.framing not in (None, backbone.framing):
         raise UsageError(f"{network} decides its own offsets and framing. Leave them out of the recipe.")
     if draft.size not in (None, backbone.size) and not backbone.is_resizable:
         raise UsageError(f"{network} takes only pictures of {backbone.size}×{backbone.size}. Leave out its size.")
@@ -118,7 +121,20 @@ def _complete(name: str, draft: StreamDraft, known: Stream | None, offline: bool
     grid = (draft.grid or DEFAULT_GRID) if backbone.has_grid else None
     cells, cell_dims = ((grid, grid), ("y", "x")) if grid else ((), ())
     shape, dims, size = cells + backbone.shape, cell_dims + backbone.dims, draft.size or backbone.size
-    return Stream(network, redact(weights), checksum, backbone.offsets, size, shape, dims, grid, backbone.framing)
+    return Stream(
+        network, redact(weights), checksum, offsets, size, shape, dims, grid, backbone.framing, crop, draft.resample
+    )
+
+
+def _offsets(draft: StreamDraft, backbone: Backbone) -> tuple[int, ...] | None:
+    """The network's own, spaced as asked. A store's recipe has them spaced already. None if they fit no spacing."""
+    own = np.array(backbone.offsets)
+    steps = own // (np.gcd.reduce(own) or 1)
+    if draft.spacing:
+        return tuple((steps * draft.spacing).tolist())
+    if draft.offsets is None:
+        return backbone.offsets
+    return draft.offsets if np.array_equal(steps * np.gcd.reduce(draft.offsets), draft.offsets) else None
 
 
 def _checksum(name: str, weights: str, backbone: Backbone, known: Stream | None, claimed: str | None) -> str:

@@ -21,9 +21,9 @@ def test_case_spaces_and_decimal_points_do_not_count_except_in_a_path(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("sampler.kind = 'even'\nstreams = {}", "'even'.*Use events, saliency, uniform or hcrn"),
+        ("sampler.kind = 'even'\nstreams = {}", "'even'.*Use events, saliency, uniform, hcrn, fps or stride"),
         ("streams.a = {network = 'resnet18', grid = 3}", "Use 1, 2, 4 or 7"),
-        ("streams.a = {network = 'resnet18', gird = 2}", "gird.*may have weights, grid and size"),
+        ("streams.a = {network = 'resnet18', gird = 2}", "gird.*may have weights, grid, size"),
         ("streams.a = {network = 'resnet18', grid = 2, Grid = 4}", "grid is given twice"),
     ],
 )
