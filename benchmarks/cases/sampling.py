@@ -10,9 +10,9 @@ from benchmarks.bare_decode import decode
 from benchmarks.harness import FRAMESIFT, Row, run, seconds
 from benchmarks.videos import clips_in, made_from, speed_set
 from framesift.models.backbones.spec import CLIP
+from framesift.pipeline.decoding.passes.scanning import scan_video
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, Gallery, Need, read_video
-from framesift.pipeline.decoding.scanning import scan_video
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import Sampler
 

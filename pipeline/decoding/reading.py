@@ -10,10 +10,10 @@ import numpy as np
 from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, check_unchanged_since
 from framesift.pipeline.decoding.damage.blemishes import without_damage
 from framesift.pipeline.decoding.frames import Heartbeat
+from framesift.pipeline.decoding.passes.scanning import Numbered, Scan, frames_from_start, scan_video, scanned_frames
+from framesift.pipeline.decoding.passes.spans import open_frames
 from framesift.pipeline.decoding.pictures import Orientation, Resizer
 from framesift.pipeline.decoding.samplers import frames_around, measure_for, sample_points
-from framesift.pipeline.decoding.scanning import Numbered, Scan, frames_from_start, scan_video, scanned_frames
-from framesift.pipeline.decoding.spans import open_frames
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.recipe import Framing, Sampler
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from framesift.pipeline.decoding import frames, scanning
+from framesift.pipeline.decoding import frames
+from framesift.pipeline.decoding.passes import scanning
 from framesift.pipeline.decoding.reading import Need, read_video
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import BadVideoError, Sampler

@@ -6,8 +6,8 @@ from hypothesis import given, settings, strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from framesift.pipeline import sample_video
-from framesift.pipeline.decoding import scanning
 from framesift.pipeline.decoding.events import event_differences
+from framesift.pipeline.decoding.passes import scanning
 from framesift.pipeline.decoding.reading import read_video
 from framesift.pipeline.decoding.samplers import sample_points
 from framesift.pipeline.inputs.footage import Footage

@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from framesift.pipeline.decoding import spans
+from framesift.pipeline.decoding.passes import spans
 from framesift.pipeline.decoding.reading import Need, read_video
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import BadVideoError, Sampler

@@ -24,9 +24,9 @@ from framesift.pipeline.decoding.frames import (
     open_video,
     packets_of,
 )
-from framesift.pipeline.decoding.hevc import check_last_frame
+from framesift.pipeline.decoding.passes.hevc import check_last_frame
+from framesift.pipeline.decoding.passes.spans import MAX_REORDERING, open_frames
 from framesift.pipeline.decoding.pictures import LumaRows, Orientation, mean_differences
-from framesift.pipeline.decoding.spans import MAX_REORDERING, open_frames
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import BadVideoError
 from framesift.schemas.clips import Span
