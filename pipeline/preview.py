@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.pool import DecoderPool
-from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Points, Reading
+from framesift.pipeline.decoding.reading import FRAME_BUDGET, Points, Reading
 from framesift.pipeline.decoding.samplers import curve
 from framesift.pipeline.inputs.clips import fetched_video
 from framesift.pipeline.inputs.files import storable

@@ -1,8 +1,8 @@
 """A recipe: everything that decides a stored number."""
 
 import hashlib
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal, TypedDict, get_args
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal, Protocol, TypedDict, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -27,6 +27,14 @@ def _always_written(default: Any) -> Any:
     return msgspec.field(default_factory=lambda: default)
 
 
+class Clip(Protocol):
+    @property
+    def offsets(self) -> tuple[int, ...]: ...
+
+    @property
+    def spread(self) -> bool: ...
+
+
 class Sampler(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Where a video's sample points go. `window` is the paper's s, half the width of `saliency`'s smoothing.
 
@@ -47,6 +55,14 @@ class Sampler(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     @property
     def is_timeline(self) -> bool:
         return self.kind in ("fps", "stride")
+
+    def window_of(self, clips: Iterable["Clip"]) -> range:
+        """The frames around a point that `stride` keeps inside the video: every stream's. A spread clip's is a step."""
+        if self.stride is None:
+            return range(1)
+        step = (-(self.stride // 2), (self.stride - 1) // 2)
+        ends = [0, *(offset for clip in clips for offset in (step if clip.spread else clip.offsets))]
+        return range(min(ends), max(ends) + 1)
 
     def changed(self, changes: "SamplerChanges") -> "Sampler":
         given = {name: value for name, value in changes.items() if name in SAMPLER_LIMITS and value is not None}
@@ -135,7 +151,9 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
         return [name for name, stream in self.streams.items() if stream.identity() == theirs.get(name)]
 
     def samples_like(self, other: "Recipe") -> bool:
-        return self.identity()["sampler"] == other.identity()["sampler"]
+        if self.identity()["sampler"] != other.identity()["sampler"]:
+            return False
+        return self.sampler.window_of(self.streams.values()) == other.sampler.window_of(other.streams.values())
 
 
 class SamplerChanges(TypedDict, total=False):

@@ -11,8 +11,9 @@ from benchmarks.harness import FRAMESIFT, Row, run, seconds
 from benchmarks.videos import clips_in, made_from, speed_set
 from framesift.models.backbones.spec import CLIP
 from framesift.pipeline.decoding.passes.scanning import scan_video
+from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.pool import DecoderPool
-from framesift.pipeline.decoding.reading import FRAME_BUDGET, Gallery, Need, read_video
+from framesift.pipeline.decoding.reading import FRAME_BUDGET, Gallery, read_video
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import Sampler
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -19,15 +20,31 @@ from framesift.pipeline.decoding.corrections.colours import (
 from framesift.pipeline.decoding.corrections.container import Crop, crop_of
 from framesift.pipeline.decoding.corrections.trimming import trimmed
 from framesift.pipeline.decoding.frames import check_size
-from framesift.schemas.recipe import Framing
+from framesift.schemas.recipe import Framing, Resample, Stream
 
 LUMA_ROWS = 64
+MOST_ELONGATED = 16  # times its short side, of a picture that is scaled to be cropped
 # Formats whose first plane is 8-bit luma, which can be read with no conversion.
 PLAIN_LUMA = {"gray", "nv12", "nv21", "yuva420p"} | {
     f"yuv{full}{chroma}p" for full in ("", "j") for chroma in (410, 411, 420, 422, 440, 444)
 }
 # Without these, swscale halves the colour resolution and its output is 1.5 levels too dark.
 EXACT = Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
+
+
+class Need(NamedTuple):
+    """The pictures wanted at each sample point, in a `Stream`'s terms. With no size, they come as displayed."""
+
+    offsets: tuple[int, ...]
+    size: int | None
+    framing: Framing = "standard"
+    crop: str | None = None
+    resample: Resample | None = None
+    spread: bool = False
+
+    @staticmethod
+    def of(stream: Stream) -> "Need":
+        return Need(*(getattr(stream, name) for name in Need._fields))
 
 
 class LumaRows:
@@ -82,27 +99,44 @@ class Orientation:
 class Resizer:
     """To upright (3, y, x) RGB: a square, or with no size, the shape that its first frame is shown in."""
 
-    def __init__(self, orientation: Orientation, size: int | None, framing: Framing) -> None:
-        self.orientation, self.framing = orientation, framing
-        self.shape = (size, size) if size else None
-        self.filter = int(EXACT | (Interpolation.BILINEAR if size else Interpolation.BICUBIC))  # both antialias
+    def __init__(self, orientation: Orientation, need: Need) -> None:
+        self.orientation, self.need = orientation, need
+        self.shape = (need.size, need.size) if need.size else None
+        self.resample = "bicubic" if need.framing == "hcrn" and not need.resample else need.resample
+        is_bilinear = need.size and need.resample != "bicubic"
+        self.filter = int(EXACT | (Interpolation.BILINEAR if is_bilinear else Interpolation.BICUBIC))  # both antialias
         self.reformatter = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        self.shape = self.shape or self._shown_shape(frame)
         frame = trimmed(frame, self.orientation.crop)
+        self.shape = self.shape or (max(round(self._shown_width(frame)), 1), frame.height)
+        if not (self.need.crop and (size := self.need.size)):
+            return self._upright(frame, self.shape)
+        frame = self._without_far_ends(frame)
+        width, height = self._shown_width(frame), frame.height
+        scale = size / Fraction(min(width, height))
+        picture = self._upright(frame, (int(width * scale), int(height * scale)))
+        top, left = ((side - size) // 2 for side in picture.shape[1:])  # rounded as transformers' processors do
+        return picture[:, top : top + size, left : left + size]
+
+    def _shown_width(self, frame: av.VideoFrame) -> Fraction:
+        return frame.width * self.orientation.pixel_aspect
+
+    def _without_far_ends(self, frame: av.VideoFrame) -> av.VideoFrame:
+        """Scaled whole, a thin strip would take gigabytes."""
+        longest = MOST_ELONGATED * min(frame.width, frame.height)
+        across, down = (max(side - longest, 0) // 2 for side in (frame.width, frame.height))
+        return trimmed(frame, Crop(across, across, down, down)) if across or down else frame
+
+    def _upright(self, frame: av.VideoFrame, shape: tuple[int, int]) -> np.ndarray:
         if has_odd_colours(frame):
-            picture = ordinary_rgb(frame, self.reformatter, self.shape, self.filter)
+            picture = ordinary_rgb(frame, self.reformatter, shape, self.filter)
         else:
-            picture = (self._through_pillow if self.framing == "hcrn" else self._in_one_step)(frame, self.shape)
+            picture = (self._through_pillow if self.resample else self._in_one_step)(frame, shape)
         if self.orientation.is_mirrored:
             picture = picture[:, ::-1]
         turns = self.orientation.quarter_turns
         return np.rot90(picture, turns, (1, 2)) if turns else picture
-
-    def _shown_shape(self, frame: av.VideoFrame) -> tuple[int, int]:
-        left, right, top, bottom = self.orientation.crop.within(frame)
-        return max(round((frame.width - left - right) * self.orientation.pixel_aspect), 1), frame.height - top - bottom
 
     def _in_one_step(self, frame: av.VideoFrame, shape: tuple[int, int]) -> np.ndarray:
         # swscale writes planes twice as fast as interleaved RGB, and the values are the same.
@@ -113,11 +147,12 @@ class Resizer:
         return np.array([red, green, blue])
 
     def _through_pillow(self, frame: av.VideoFrame, shape: tuple[int, int]) -> np.ndarray:
-        """The ffmpeg program's RGB and Pillow's bicubic filter, as HCRN's code has them."""
+        """The ffmpeg program's RGB and Pillow's filter, as HCRN's code and most published features have them."""
         rgb = self.reformatter.reformat(
             frame, format="rgb24", interpolation=Interpolation.BICUBIC, threads=1, **readable_matrix(frame)
         )
-        return np.asarray(Image.fromarray(rgb.to_ndarray()).resize(shape, Image.Resampling.BICUBIC)).transpose(2, 0, 1)
+        how = Image.Resampling.BICUBIC if self.resample == "bicubic" else Image.Resampling.BILINEAR
+        return np.asarray(Image.fromarray(rgb.to_ndarray()).resize(shape, how)).transpose(2, 0, 1)
 
 
 def _pixels(plane: VideoPlane) -> np.ndarray:

@@ -20,8 +20,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from queue import LifoQueue
 
+from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.process import no_temporary_file
-from framesift.pipeline.decoding.reading import Need, Points, Reading
+from framesift.pipeline.decoding.reading import Points, Reading
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import BadVideoError, FramesiftError, Sampler
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,20 +11,19 @@ from framesift.pipeline.decoding.damage.blemishes import without_damage
 from framesift.pipeline.decoding.frames import Heartbeat
 from framesift.pipeline.decoding.passes.scanning import Numbered, Scan, frames_from_start, scan_video, scanned_frames
 from framesift.pipeline.decoding.passes.spans import open_frames
-from framesift.pipeline.decoding.pictures import Orientation, Resizer
-from framesift.pipeline.decoding.samplers import frames_around, measure_for, sample_points
+from framesift.pipeline.decoding.pictures import Need, Orientation, Resizer
+from framesift.pipeline.decoding.samplers import (
+    at_rate,
+    frames_across,
+    frames_around,
+    in_windows,
+    measure_for,
+    sample_points,
+)
 from framesift.pipeline.inputs.footage import Footage
-from framesift.schemas.recipe import Framing, Sampler
+from framesift.schemas.recipe import Sampler
 
 FRAME_BUDGET = 10**9  # 10 s of 1080p. A longer video's frames aren't kept; the picked ones are decoded again.
-
-
-class Need(NamedTuple):
-    """The pictures wanted at each sample point. With no size, they come as displayed."""
-
-    offsets: tuple[int, ...]
-    size: int | None
-    framing: Framing = "standard"
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,12 @@ def read_video(
 
     scan = scan_video(footage, budget if needs else 0, heartbeat, measure_for(where))
     (differences, fit), times = _clear_of_damage(footage, scan, where, heartbeat), scan.times()
-    frame_index = fit[sample_points(differences[fit[:-1]], where)].astype(np.int32)
+    if where.fps:
+        frame_index = at_rate(times, times[-1] + scan.frame_period, where.fps).astype(np.int32)
+    elif where.stride:
+        frame_index = in_windows(len(times), where.stride, where.window_of(needs.values())).astype(np.int32)
+    else:
+        frame_index = fit[sample_points(differences[fit[:-1]], where)].astype(np.int32)
     duration = max(float(times[-1]) + scan.frame_period, scan.least_duration)
     points = Points(len(times), duration, frame_index, scan.start + times[frame_index], scan.patched_frames)
     gallery = Gallery(points, needs, scan.orientation)
@@ -90,11 +93,13 @@ class Gallery:
     """Resizes each picked frame once for each need, however many clips it is in."""
 
     def __init__(self, points: Points, needs: Mapping[str, Need], orientation: Orientation) -> None:
-        self.resizers = {name: Resizer(orientation, need.size, need.framing) for name, need in needs.items()}
+        self.resizers = {name: Resizer(orientation, need) for name, need in needs.items()}
         self.shapes = {name: (len(points.frame_index), len(need.offsets)) for name, need in needs.items()}
         self.places: dict[int, dict[str, list[tuple[int, ...]]]] = defaultdict(lambda: defaultdict(list))
         for name, need in needs.items():
             clips = frames_around(points.frame_index, need.offsets, points.frames, need.framing)
+            if need.spread:
+                clips = frames_across(points.frame_index, len(need.offsets), points.frames)
             for place, number in np.ndenumerate(clips):
                 self.places[int(number)][name].append(place)
         self.numbers = sorted(self.places)

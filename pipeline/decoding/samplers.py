@@ -6,8 +6,10 @@ import numpy as np
 
 from framesift.pipeline.decoding.events import NEW_SHOT, event_differences, lasting_part, shot_shares
 from framesift.pipeline.decoding.pictures import mean_differences
+from framesift.schemas import BadVideoError
 from framesift.schemas.recipe import Framing, Sampler
 
+MAX_TIMELINE = 1_000_000  # samples of one video: 11 days at one a second
 EVENT_WINDOW = 6  # enough to bridge repeated frames, and short enough to keep points inside a brief event
 
 
@@ -85,3 +87,35 @@ def frames_around(
         spans_all = (points + offsets[0] <= 0) & (points + offsets[-1] >= frames)
         points = np.where(spans_all, frames - 2 - offsets[-1], points)
     return (points[:, None] + np.array(offsets)).clip(0, frames - 1)
+
+
+def frames_across(points: np.ndarray, count: int, frames: int) -> np.ndarray:
+    """(sample, count) frame numbers, spread evenly over each point's share: the frames nearer to it than to others."""
+    edges = np.concatenate([[0], (points[:-1] + points[1:] + 1) // 2, [frames]]).astype(np.int64)
+    spread = edges[:-1, None] + (2 * np.arange(count) + 1) * np.diff(edges)[:, None] // (2 * count)
+    return spread.clip(0, frames - 1)
+
+
+def at_rate(times: np.ndarray, end: float, fps: float) -> np.ndarray:
+    """What FFmpeg's `fps` filter picks: it rounds times to ticks, and each tick shows the last frame that is due.
+
+    The filter makes nothing of a video shorter than half a tick. Here that has one sample.
+    """
+    ticks = np.floor(np.append(times, end) * fps + 0.5 + 1e-9)  # the slack keeps rounding from deciding ties
+    check_samples(ticks[-1])
+    return np.searchsorted(ticks[:-1], np.arange(max(ticks[-1], 1)), "right") - 1
+
+
+def in_windows(frames: int, stride: int, window: range) -> np.ndarray:
+    """The points whose whole windows start at 0, `stride` and so on. A video shorter than a window has one."""
+    if frames < len(window):
+        return np.array([min(-window.start, frames // 2)])
+    check_samples((frames - len(window)) // stride + 1)
+    return np.arange(0, frames - len(window) + 1, stride) - window.start
+
+
+def check_samples(count: float) -> None:
+    if count > MAX_TIMELINE:
+        raise BadVideoError(
+            f"its timeline would have more than {MAX_TIMELINE:,} samples; take fewer, or split it into clips"
+        )

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from framesift.models.hardware import resolve_devices, usable_cores, usable_memory
 from framesift.models.runtime.network import fastest_precision
 from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, OutdatedError
+from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.pool import DecoderPool
-from framesift.pipeline.decoding.reading import FRAME_BUDGET, Need, Reading
+from framesift.pipeline.decoding.reading import FRAME_BUDGET, Reading
 from framesift.pipeline.inputs.clips import SharedFiles
 from framesift.pipeline.inputs.files import storable
 from framesift.pipeline.inputs.footage import Footage
@@ -37,7 +38,7 @@ class Extractor:
 
     def __init__(self, settings: WorkerSettings, on_outcome: Callable[[Record], None] = lambda record: None) -> None:
         self.recipe, self.frame_folders, self.on_outcome = settings.recipe, settings.frame_folders, on_outcome
-        self.needs = {name: Need(s.offsets, s.size, s.framing) for name, s in self.recipe.streams.items()}
+        self.needs = {name: Need.of(stream) for name, stream in self.recipe.streams.items()}
         self.earlier = None
         if settings.earlier_store:
             self.earlier = EarlierStore(open_store(settings.earlier_store), self.recipe, settings.reuse_only_float32)

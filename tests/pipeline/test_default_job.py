@@ -13,7 +13,8 @@ from framesift.cli.main import app
 from framesift.models.backbones import registry
 from framesift.models.backbones.weights import random_state
 from framesift.models.runtime import network
-from framesift.pipeline.decoding.reading import Need, read_video
+from framesift.pipeline.decoding.pictures import Need
+from framesift.pipeline.decoding.reading import read_video
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import open_store
 from tests import references

@@ -11,7 +11,8 @@ from PIL import Image
 
 from framesift.pipeline.decoding import frames
 from framesift.pipeline.decoding.passes import scanning
-from framesift.pipeline.decoding.reading import Need, read_video
+from framesift.pipeline.decoding.pictures import Need
+from framesift.pipeline.decoding.reading import read_video
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import BadVideoError, Sampler
 from tests import awkward_videos

@@ -7,7 +7,8 @@ import av
 import numpy as np
 import pytest
 
-from framesift.pipeline.decoding.reading import Need, read_video
+from framesift.pipeline.decoding.pictures import Need
+from framesift.pipeline.decoding.reading import read_video
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import BadVideoError, Sampler
 from tests import awkward_videos

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from framesift.pipeline.decoding.passes import spans
-from framesift.pipeline.decoding.reading import Need, read_video
+from framesift.pipeline.decoding.pictures import Need
+from framesift.pipeline.decoding.reading import read_video
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import BadVideoError, Sampler
 from framesift.schemas.clips import Span

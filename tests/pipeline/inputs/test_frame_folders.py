@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 
 from framesift.cli.main import app
 from framesift.pipeline import extract, extract_video, sample_video
-from framesift.pipeline.decoding.reading import Need, Points, read_video
+from framesift.pipeline.decoding.pictures import Need
+from framesift.pipeline.decoding.reading import Points, read_video
 from framesift.pipeline.inputs.clips import fetched_video
 from framesift.pipeline.inputs.collection import find_videos
 from framesift.pipeline.inputs.frame_folders.order import in_order

@@ -9,7 +9,8 @@ import torch
 from framesift.models.backbones.weights import load_body
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.runtime.network import tuned_network
-from framesift.pipeline.decoding.reading import Need, read_video
+from framesift.pipeline.decoding.pictures import Need
+from framesift.pipeline.decoding.reading import read_video
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import FramesiftError, open_store
 from tests import references
