@@ -161,5 +161,5 @@ class _Extract(_WithExtractor):
             (record,) = self.counted([outcome.record])
             if record.status == "pending":
                 raise FramesiftError(f"Can't read {record.source}: {record.reason}")
-            value = WindowedValue(outcome.features or record, timestamp, [window])
+            value = WindowedValue(outcome.features.load() if outcome.features else record, timestamp, [window])
             yield value if outcome.features else beam.pvalue.TaggedOutput("rejected", value)

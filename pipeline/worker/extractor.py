@@ -157,4 +157,4 @@ def extract_video(
     if outcome.features is None:
         error = BadVideoError if outcome.record.status == "rejected" else WrongPlaceError
         raise error(f"Can't use {outcome.record.source}: {outcome.record.reason}.")
-    return outcome.features
+    return outcome.features.load()

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from framesift.schemas.features import VideoFeatures
+from framesift.schemas.features import LazyFeatures, VideoFeatures
 from framesift.schemas.io import Folder, in_parallel, retried
 from framesift.schemas.store import arrays, records
 from framesift.schemas.store.header import METADATA, Header
@@ -40,7 +40,7 @@ class Outcome:
     """What became of one planned video. Only a stored one has features."""
 
     record: Record
-    features: VideoFeatures | None = None
+    features: VideoFeatures | LazyFeatures | None = None
 
 
 class StoreWriter:
@@ -68,7 +68,7 @@ class StoreWriter:
             outcomes = [outcome for outcome in outcomes if outcome.record.id not in settled]
             if not outcomes:
                 return []
-            stored = [(outcome.record, outcome.features) for outcome in outcomes if outcome.features]
+            stored = [(outcome.record, outcome.features.load()) for outcome in outcomes if outcome.features]
             facts = [outcome.record for outcome in outcomes if not outcome.features]
             if stored:
                 shard = self._write_shard(task, part, [features for _, features in stored])
