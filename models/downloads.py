@@ -1,6 +1,8 @@
 """Files that are downloaded once and checked."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -9,6 +11,13 @@ from fsspec.callbacks import TqdmCallback
 from framesift.models.hardware import first_line
 from framesift.schemas import FramesiftError
 from framesift.schemas.io import explain, fetch, redact, retried, scratch_folder, sha256_of
+
+HUB = "hf://"
+REMEMBERED_BYTES = 2**28
+
+
+class MissingFileError(FramesiftError):
+    """A model's folder or repository doesn't have a file."""
 
 
 def cache_folder() -> Path:
@@ -45,36 +54,107 @@ def download(url: str, sha256: str | None = None) -> Path:
     return path
 
 
-def from_hub(repository: str, name: str, sha256: str | None = None) -> tuple[Path, str]:
-    """A file in Hugging Face's cache, and its checksum. Without `sha256`, a download must have the Hub's own."""
-    import huggingface_hub as hub
+def model_file(place: str, names: Sequence[str], is_fresh: bool = False) -> tuple[str, Path]:
+    """The first of these files that a folder or `hf://OWNER/NAME[@REVISION]` has, and the place with its commit.
 
-    cached = hub.try_to_load_from_cache(repository, name)
-    if isinstance(cached, str):
-        if not (actual := sha256_of(Path(cached))).startswith(sha256 or ""):
-            raise FramesiftError(f"The checksum of {Path(cached).resolve()} is {actual}, but should be {sha256}.")
-        return Path(cached), actual
-    if is_hub_offline():
-        raise FramesiftError(f"Can't download {repository} from Hugging Face, because HF_HUB_OFFLINE is set.")
-    try:
-        expected = sha256 or retried(hub.get_hf_file_metadata)(hub.hf_hub_url(repository, name)).etag or ""
-        for is_second_try in (False, True):  # the first may only find a damaged copy in the cache
-            path = Path(hub.hf_hub_download(repository, name, force_download=is_second_try))
-            actual = sha256_of(path)
-            if actual.startswith(expected) or (not sha256 and len(expected) != 64):  # a small file has git's hash
-                return path, actual
-            path.unlink()
-    except Exception as error:
-        is_cut_off = isinstance(error, hub.errors.LocalEntryNotFoundError)
-        cause = "no connection" if is_cut_off else first_line(error)
-        raise FramesiftError(redact(f"Can't download {repository} from Hugging Face ({cause}).")) from error
-    raise FramesiftError(f"The checksum of {repository} from Hugging Face is {actual}, but should be {expected}.")
+    A copy in Hugging Face's cache is taken without asking the Hub, unless `is_fresh`.
+    """
+    if not place.startswith(HUB):
+        for path in (Path(place, name) for name in names):
+            if path.is_file():
+                return place, path
+        raise MissingFileError(f"There is no file {Path(place, names[0])}.")
+    repository, revision = _repository(place)
+    path = (None if is_fresh else _cached(place, names)) or _download_first(repository, revision, names, is_fresh)
+    return f"{HUB}{repository}@{path.parent.name}", path
+
+
+def checked_model_file(place: str, names: Sequence[str]) -> tuple[Path, str]:
+    """A `model_file` and its checksum. A download must have the one that the Hub gives for it."""
+    if at_hand := _cached(place, names) if place.startswith(HUB) else model_file(place, names)[1]:
+        return at_hand, checksum_of(at_hand)
+    for is_second_try in (False, True):  # the first may only find a damaged copy in the cache
+        commit, path = model_file(place, names, is_second_try)
+        actual, expected = checksum_of(path), _published_checksum(commit, path.name)
+        if actual.startswith(expected):
+            return path, actual
+        path.unlink()
+    name = _repository(place)[0]
+    raise FramesiftError(f"The checksum of {name} from Hugging Face is {actual}, but should be {expected}.")
+
+
+def checksum_of(path: Path) -> str:
+    """That of a large file is remembered until the file is touched, since each search would spend seconds on it."""
+    status = path.stat()
+    if status.st_size < REMEMBERED_BYTES:
+        return sha256_of(path)
+    version = (path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    note = cache_folder().with_name("checksums") / hashlib.sha256(repr(version).encode()).hexdigest()
+    with suppress(OSError):
+        if len(remembered := note.read_text(errors="replace")) == 64:
+            return remembered
+    checksum = sha256_of(path)
+    with suppress(OSError):  # the cache may be read-only
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(checksum)
+    return checksum
 
 
 def is_hub_offline() -> bool:
     from huggingface_hub import constants
 
     return constants.HF_HUB_OFFLINE
+
+
+def _repository(place: str) -> tuple[str, str | None]:
+    repository, _, revision = place.removeprefix(HUB).partition("@")
+    return repository, revision or None
+
+
+def _cached(place: str, names: Sequence[str]) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, revision = _repository(place)
+    found = (try_to_load_from_cache(repository, name, revision=revision) for name in names)
+    return next((Path(path) for path in found if isinstance(path, str)), None)
+
+
+def _download_first(repository: str, revision: str | None, names: Sequence[str], is_fresh: bool) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
+    if is_hub_offline():
+        raise FramesiftError(f"Can't download {repository} from Hugging Face, because HF_HUB_OFFLINE is set.")
+    with _asking_hub(repository):
+        for name in names:
+            with suppress(errors.RemoteEntryNotFoundError):
+                return Path(hf_hub_download(repository, name, revision=revision, force_download=is_fresh))
+    raise MissingFileError(f"{repository} on Hugging Face has no {names[0]}.")
+
+
+def _published_checksum(place: str, name: str) -> str:
+    """Empty for a small file, which has git's hash instead."""
+    import huggingface_hub as hub
+
+    repository, revision = _repository(place)
+    with _asking_hub(repository):
+        tag = retried(hub.get_hf_file_metadata)(hub.hf_hub_url(repository, name, revision=revision)).etag or ""
+    return tag if len(tag) == 64 else ""
+
+
+@contextmanager
+def _asking_hub(repository: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except Exception as error:
+        cause = first_line(error)
+        if isinstance(error, errors.RepositoryNotFoundError):
+            cause = "there is no such model, or it needs `hf auth login`"
+        elif isinstance(error, errors.LocalEntryNotFoundError):  # which stands for any failure to look the file up
+            is_refused = isinstance(error.__cause__, errors.HfHubHTTPError)
+            cause = f"it answers {error.__cause__.response.status_code}" if is_refused else "no connection"
+        raise FramesiftError(redact(f"Can't download {repository} from Hugging Face ({cause}).")) from error
 
 
 @retried

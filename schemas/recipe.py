@@ -106,11 +106,13 @@ class Stream(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     crop: Literal["center"] | None = None  # scale the short side and crop; otherwise the whole frame is squeezed
     resample: Resample | None = None  # one of Pillow's filters, for a network that was trained on it
     spread: bool = False  # a clip's frames cover the sample's whole share of the video; `offsets` only counts them
+    # Where a name doesn't decide the network: a Hugging Face model's configuration, or the checksum of a user's file.
+    definition: str | None = None
 
     def identity(self) -> dict[str, Any]:
-        """The fields that decide this stream's numbers."""
-        left_out = ("weights", "framing") if self.framing == "standard" else ("weights",)
-        return {key: value for key, value in msgspec.to_builtins(self).items() if key not in left_out}
+        """The fields that decide this stream's numbers. Where files were found doesn't."""
+        left_out = {"weights": True, "framing": self.framing == "standard", "network": self.definition is not None}
+        return {key: value for key, value in msgspec.to_builtins(self).items() if not left_out.get(key)}
 
 
 class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
@@ -132,7 +134,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def oldest_format(self) -> int:
         """That a store or a run with this recipe can have. Readers of format 1 would take the rest for damage."""
-        is_plain = not any(stream.crop or stream.resample or stream.spread for stream in self.streams.values())
+        is_plain = not any(one.crop or one.resample or one.spread or one.definition for one in self.streams.values())
         return 1 if is_plain and self.sampler.kind in ("saliency", "uniform", "hcrn") else 2
 
     @property
@@ -141,7 +143,12 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
 
     def differences(self, other: "Recipe") -> list[str]:
         """A line "setting: ours → theirs" for each that differs. Empty when both give the same numbers."""
-        return list(_differences(self.identity(), other.identity(), ()))
+        ours, theirs = self.identity(), other.identity()
+        shared = {name for name, stream in ours["streams"].items() if stream == theirs["streams"].get(name)}
+        for recipe, settings in ((self, ours), (other, theirs)):
+            for name in recipe.streams.keys() - shared:
+                settings["streams"][name] = {"network": recipe.streams[name].network} | settings["streams"][name]
+        return list(_differences(ours, theirs, ()))
 
     def streams_shared_with(self, other: "Recipe") -> list[str]:
         """The streams whose numbers are the same under both recipes."""
@@ -166,10 +173,10 @@ class SamplerChanges(TypedDict, total=False):
 class RecipeChanges(SamplerChanges, total=False):
     """The recipe flags. None leaves a setting as it is."""
 
-    grid: Annotated[int | None, Flag("Appearance cells a side: 1, 2, 4 or 7.", shown="4")]
+    grid: Annotated[int | None, Flag("Appearance cells a side: 1, 2, 4 or 7.", shown="4; none for hf:")]
     crop: Annotated[Literal["none", "center"] | None, Flag("Resize whole frames, or crop.", shown="the network's")]
     spacing: Annotated[int | None, Flag("Frames from one picture of a clip to the next.", shown="the network's")]
-    appearance: Annotated[str | None, Flag("See `framesift backbones`; timm:NAME; or none.")]
+    appearance: Annotated[str | None, Flag("See `framesift backbones`; hf:OWNER/NAME; timm:NAME; or none.")]
     motion: Annotated[str | None, Flag("The same, or torchvision:NAME.")]
     appearance_weights: Annotated[Location | None, Flag("A path, a URL, or `random` for seeded weights.")]
     motion_weights: Annotated[Location | None, Flag("The same.")]
@@ -183,4 +190,6 @@ def _differences(ours: Any, theirs: Any, path: tuple[str, ...]) -> Iterator[str]
         before, after = (value["network"] if isinstance(value, dict) else value for value in (ours, theirs))
         if path[-1] == "checksum":
             before, after = before[:12], after[:12]
+        if path[-1] == "definition":
+            before, after = (text and hashlib.sha256(text.encode()).hexdigest()[:12] for text in (before, after))
         yield f"{'.'.join(path)}: {before or 'none'} → {after or 'none'}"

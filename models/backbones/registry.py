@@ -1,6 +1,7 @@
 """The backbones, by the names that recipes use. A name and its numbers never change once released."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import entry_points
 
 from torch import nn
@@ -8,12 +9,13 @@ from torch import nn
 from framesift.models.backbones import adapters, hcrn
 from framesift.models.backbones.c3d import C3D
 from framesift.models.backbones.differences import over_differences
+from framesift.models.backbones.hf import backbone as hf
 from framesift.models.backbones.resnet import resnet
 from framesift.models.backbones.resnext3d import RESNEXT_101
 from framesift.models.backbones.spec import IMAGENET_MEAN, IMAGENET_STD, Backbone
 from framesift.models.backbones.vgg import VGG16
 from framesift.schemas import FramesiftError, UsageError
-from framesift.schemas.recipe import IMPORTED
+from framesift.schemas.recipe import IMPORTED, Stream
 
 RESNETS = {
     "resnet18": resnet("resnet18.a1_in1k", 512, "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"),
@@ -28,6 +30,7 @@ BUILT_IN = {
     **{f"{name}-differences": over_differences(image) for name, image in RESNETS.items()},
     **{f"{name}-hcrn": hcrn.frame_by_frame(image) for name, image in RESNETS.items()},
     "resnext101-hcrn": hcrn.on_raw_pixels(RESNEXT_101),
+    hf.SIGLIP: hf.SIGLIP_BACKBONE,
 }
 PLUG_INS = "framesift.backbones"
 
@@ -58,9 +61,19 @@ def find_backbone(name: str) -> Backbone:
     return look_up(name)[1]
 
 
-def look_up(name: str) -> tuple[str, Backbone]:
-    """The name to record in a recipe, and its backbone."""
+def backbone_of(stream: Stream) -> Backbone:
+    return look_up(stream.network, stream.definition, stream.grid)[1]
+
+
+def look_up(name: str, definition: str | None = None, grid: int | None = None) -> tuple[str, Backbone]:
+    """The name to record in a recipe, and its backbone: the one that `definition` pins, if a recipe has that."""
     library, _, model = name.partition(":")
+    if name.startswith(hf.PREFIX):
+        if definition:
+            return name, hf.from_definition(name, definition, grid is not None)
+        name = hf.full_name(name)
+        named = BUILT_IN.get(name) or hf.from_name(name)
+        return name, replace(look_up(name, named.definition, grid)[1], checkpoint=named.checkpoint)
     if name in _known:
         return _known[name]
     if library == "timm":
@@ -74,7 +87,8 @@ def look_up(name: str) -> tuple[str, Backbone]:
         plug_in.load()()
     if name not in _known:
         raise UsageError(
-            f"Unknown network {name!r}. Use one that `framesift backbones` lists, timm:NAME, torchvision:NAME or none. "
-            "A module of your own must be registered first, with framesift.models.register_backbone."
+            f"Unknown network {name!r}. Use one that `framesift backbones` lists, hf:OWNER/NAME, timm:NAME, "
+            "torchvision:NAME or none. A module of your own must be registered first, "
+            "with framesift.models.register_backbone."
         )
     return _known[name]

@@ -3,21 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from framesift.schemas.recipe import Framing
+from framesift.schemas.recipe import Framing, Resample
 
 CLIP = tuple(range(-8, 8))  # the paper's 16 frames around a sample point
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
+class MisfitError(Exception):
+    """Weights that are not a network's. The message says what they lack."""
+
+
 @dataclass(frozen=True)
 class Checkpoint:
-    """Published weights. `hf://owner/model` is that model's safetensors file on the Hugging Face Hub."""
+    """Published weights. `hf://owner/model[@revision]` stands for that model's on the Hugging Face Hub."""
 
     url: str
     sha256: str | None = None  # or its first digits, where no more are published
@@ -40,6 +44,12 @@ class Backbone:
     has_grid: bool = False
     is_resizable: bool = False  # whether it takes pictures of other sizes too
     framing: Framing = "standard"
+    crop: Literal["center"] | None = None
+    whole_size: int | None = None  # its size without the crop, where `prepare` would trim `size` further
+    resample: Resample | None = None
+    is_spread: bool = False
+    definition: str | None = None  # what a recipe must pin, where the name alone doesn't decide the network
+    build_loaded: Callable[[dict[str, Tensor]], nn.Module] | None = None  # where a library fits the weights itself
 
 
 def without_weights(build: Callable[..., nn.Module]) -> Callable[..., nn.Module]:

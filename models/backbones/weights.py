@@ -1,9 +1,14 @@
 """Finding, checking and loading a stream's weights."""
 
+import hashlib
+import json
+import os
 import re
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.torch
@@ -11,30 +16,32 @@ import torch
 from torch import Tensor, nn
 
 from framesift.models.backbones.adapters import OWN_WEIGHTS
-from framesift.models.backbones.registry import BUILT_IN, find_backbone
-from framesift.models.downloads import cache_folder, download, from_hub
+from framesift.models.backbones.registry import BUILT_IN, backbone_of
+from framesift.models.backbones.spec import MisfitError
+from framesift.models.downloads import HUB, cache_folder, checked_model_file, checksum_of, download
 from framesift.models.hardware import is_out_of_memory
 from framesift.schemas import FramesiftError
-from framesift.schemas.io import sha256_of
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Stream
 
-HUB = "hf://"
-HUB_FILE = "model.safetensors"
+Fitted = TypeVar("Fitted")
+
+# A model's folder or repository has one of these. The last is read for its tensors only, like any checkpoint.
+WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 BLOCK_NUMBER = re.compile(r"\.\d+\.")
 
 
 def fetch_weights(name: str, location: str, sha256: str | None) -> tuple[Path, str]:
-    """A local file with the weights of the stream called `name`, and its checksum."""
+    """A local file with the weights of the stream called `name`, or with an index of them, and their checksum."""
     try:
-        if location.startswith(HUB):
-            path, actual = from_hub(location.removeprefix(HUB), HUB_FILE, sha256)
+        if location.startswith(HUB) or os.path.isdir(location):
+            path, actual = _of_model(location)
         else:
             path = download(location, sha256) if "://" in location else Path(location)
             if not path.is_file():
                 raise FramesiftError(f"There is no file {path}.")
-            actual = sha256_of(path)
-            if not actual.startswith(sha256 or ""):
-                raise FramesiftError(f"The checksum of {path.resolve()} is {actual}, but should be {sha256}.")
+            actual = checksum_of(path)
+        if not actual.startswith(sha256 or ""):
+            raise FramesiftError(f"The checksum of {path.resolve()} is {actual}, but should be {sha256}.")
     except FramesiftError as error:
         quick = "" if "resnet50" in location else " `--recipe quick` needs only ResNet-50."
         raise FramesiftError(
@@ -46,7 +53,11 @@ def fetch_weights(name: str, location: str, sha256: str | None) -> tuple[Path, s
 
 def load_body(name: str, stream: Stream) -> nn.Module:
     """The plain float32 network."""
-    backbone = find_backbone(stream.network)
+    backbone = backbone_of(stream)
+    if backbone.build_loaded and stream.checksum == RANDOM_WEIGHTS:
+        return backbone.build_loaded(random_state(backbone.build_body()))
+    if backbone.build_loaded:
+        return load_weights(name, stream, backbone.build_loaded)
     body = backbone.build_body()
     if stream.checksum == RANDOM_WEIGHTS:
         state = random_state(body)
@@ -55,11 +66,19 @@ def load_body(name: str, stream: Stream) -> nn.Module:
             raise FramesiftError(f"{stream.network} is registered with other weights or code than the recipe has.")
         state = {}
     else:
-        path, _ = fetch_weights(name, stream.weights, stream.checksum)
-        state = _fitted(_read_checkpoint(path), body, f"{stream.weights} is not a checkpoint of {stream.network}")
+        state = load_weights(name, stream, partial(_fitted, body))
     counters = {key: torch.tensor(0) for key in body.state_dict() if key.endswith("num_batches_tracked")}
     body.load_state_dict(body.state_dict() | state | counters, assign=True)
     return body.eval().requires_grad_(False)
+
+
+def load_weights(name: str, stream: Stream, fit: Callable[[dict[str, Any]], Fitted]) -> Fitted:
+    """What `fit` makes of the stream's checked weights."""
+    state = _read_checkpoint(fetch_weights(name, stream.weights, stream.checksum)[0])
+    try:
+        return fit(state)
+    except MisfitError as error:
+        raise FramesiftError(f"{stream.weights} is not a checkpoint of {stream.network}: {error}.") from error
 
 
 def random_state(body: nn.Module) -> dict[str, Tensor]:
@@ -90,6 +109,21 @@ def _shapes(body: nn.Module) -> dict[str, torch.Size]:
     return {key: value.shape for key, value in body.state_dict().items() if value.is_floating_point()}
 
 
+def _of_model(place: str) -> tuple[Path, str]:
+    path, checksum = checked_model_file(place, WEIGHT_FILES)
+    if path.suffix == ".json":
+        parts = [checked_model_file(place, [part.name])[1] for part in _parts(path)]
+        checksum = hashlib.sha256("".join(parts).encode()).hexdigest()
+    return path, checksum
+
+
+def _parts(index: Path) -> list[Path]:
+    try:
+        return sorted({index.with_name(name) for name in json.loads(index.read_bytes())["weight_map"].values()})
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise FramesiftError(f"{index} is not an index of weights.") from error
+
+
 def _by_hand(url: str) -> str:
     for checkpoint in (backbone.checkpoint for backbone in BUILT_IN.values()):
         if checkpoint.url == url and checkpoint.original:
@@ -102,6 +136,8 @@ def _read_checkpoint(path: Path) -> dict[str, Any]:
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
+        if path.name == WEIGHT_FILES[1]:
+            return {key: value for part in _parts(path) for key, value in safetensors.torch.load_file(part).items()}
         saved = torch.load(path, map_location="cpu", weights_only=True)
         return {key.removeprefix("module."): value for key, value in saved.get("state_dict", saved).items()}
     except Exception as error:
@@ -113,14 +149,14 @@ def _read_checkpoint(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def _fitted(state: dict[str, Any], body: nn.Module, complaint: str) -> dict[str, Tensor]:
+def _fitted(body: nn.Module, state: dict[str, Any]) -> dict[str, Tensor]:
     shapes = _shapes(body)
     for key, shape in shapes.items():
         if getattr(state.get(key), "shape", None) != shape:
-            raise FramesiftError(f"{complaint}: it has no {key} of shape {tuple(shape)}.")
+            raise MisfitError(f"it has no {key} of shape {tuple(shape)}")
     # A deeper network's checkpoint holds every key of a shallower one. Only a head may be left over.
     kinds = {BLOCK_NUMBER.sub(".", key) for key in shapes}
     for key in sorted(state.keys() - body.state_dict().keys()):
         if BLOCK_NUMBER.sub(".", key) in kinds:
-            raise FramesiftError(f"{complaint}: that network has no place for {key}.")
+            raise MisfitError(f"that network has no place for {key}")
     return {key: state[key].float() for key in shapes}

@@ -39,6 +39,8 @@ class StreamDraft(msgspec.Struct, forbid_unknown_fields=True):
     dims: tuple[str, ...] | None = None
     framing: Framing | None = None
     resample: Resample | None = None
+    spread: bool | None = None
+    definition: str | None = None
 
 
 class RecipeDraft(msgspec.Struct, forbid_unknown_fields=True):

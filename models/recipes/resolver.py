@@ -5,9 +5,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from framesift.models.backbones.registry import find_backbone, look_up
+from framesift.models.backbones.hf import backbone as hf
+from framesift.models.backbones.registry import backbone_of, look_up
 from framesift.models.backbones.spec import Backbone
 from framesift.models.backbones.weights import fetch_weights
+from framesift.models.downloads import HUB
 from framesift.models.recipes.drafts import RecipeDraft, StreamDraft, as_draft, is_recipe_file, read_draft
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.io import Location, absolute, redact
@@ -24,6 +26,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "sampler": {"kind": "events"},
         "streams": {"appearance": {"network": "resnet50"}, "motion": {"network": "resnet50-differences"}},
     },
+    "siglip": {"sampler": {"kind": "uniform"}, "streams": {"appearance": {"network": hf.SIGLIP}}},
     "tmcf": {
         "sampler": {"kind": "uniform", "samples": 20},
         "streams": {"appearance": {"network": "vgg16"}, "motion": {"network": "c3d"}},
@@ -55,22 +58,22 @@ def resolve_recipe(
         raise UsageError("A recipe needs at least one network, but all are none.")
     if taken := RESERVED_NAMES & draft.streams.keys():
         raise UsageError(f"A stream can't be called {taken.pop()}, because the store uses that name.")
-    if changes.get("grid") and not any(find_backbone(stream.network).has_grid for stream in draft.streams.values()):
-        raise UsageError("--grid has no effect, because none of the recipe's networks keeps a grid.")
     known_streams = (known.streams if known else {}) | (base.streams if isinstance(base, Recipe) else {})
     streams = {
         name: _complete(name, stream, known_streams.get(name), offline)
         for name, stream in sorted(draft.streams.items())
     }
-    if changes.get("spacing") and all(len(stream.offsets) == 1 for stream in streams.values()):
-        raise UsageError("--spacing has no effect, because none of the recipe's networks takes clips.")
+    if changes.get("grid") and not any(stream.grid for stream in streams.values()):
+        raise UsageError("--grid has no effect, because none of the recipe's networks keeps a grid.")
+    if changes.get("spacing") and all(len(stream.offsets) == 1 or stream.spread for stream in streams.values()):
+        raise UsageError("--spacing has no effect, because none of the recipe's networks takes clips at a fixed pace.")
     return Recipe(draft.sampler, streams)
 
 
 def _draft(base: Recipe | Location, known: Recipe | None) -> RecipeDraft:
     if isinstance(base, Recipe):
         for stream in base.streams.values():
-            find_backbone(stream.network)  # says so when the features were imported
+            backbone_of(stream)  # says so when the features were imported
         return msgspec.convert(base, RecipeDraft, from_attributes=True)
     if str(base) in RECIPES:
         draft = msgspec.convert(RECIPES[str(base)], RecipeDraft)
@@ -91,23 +94,44 @@ def _apply(changes: dict[str, Any], streams: dict[str, Any]) -> None:
         network, old = changes.get(name), streams.get(name, {})
         if network == "none":
             streams.pop(name, None)
-        elif network and look_up(network)[0] != old.get("network"):
-            streams[name] = {"network": network, "grid": old.get("grid")}
+        elif network:
+            streams[name] = _with_network(old, network)
         if weights := changes.get(f"{name}_weights"):
             if name not in streams:
                 raise UsageError(f"--{name}-weights was given, but the recipe has no {name} network.")
             streams[name] |= {"weights": str(weights), "checksum": None}
-    for stream in streams.values():
-        stream |= {key: changes[key] for key in ("grid", "crop", "spacing") if key in changes}
+    for name, stream in streams.items():
+        stream |= {key: changes[key] for key in ("crop", "spacing") if key in changes}
+        # The flag is for appearance, and mustn't turn the embedding of a clip beside it into patches.
+        is_beside = name != "appearance" and "appearance" in streams and stream["network"].startswith(hf.PREFIX)
+        if "grid" in changes and not is_beside:
+            stream["grid"] = changes["grid"]
+
+
+def _with_network(old: dict[str, Any], network: str) -> dict[str, Any]:
+    """Naming the network that a stream has already changes nothing, except that files on this machine are read anew."""
+    is_hf = network.startswith(hf.PREFIX)
+    name = hf.full_name(network) if is_hf else look_up(network)[0]
+    if name != old.get("network"):
+        return {"network": name, "grid": None if is_hf else old.get("grid")}
+    if hf.is_folder(name):
+        return old | {"definition": None, "checksum": None}
+    return old
 
 
 def _complete(name: str, draft: StreamDraft, known: Stream | None, offline: bool) -> Stream:
-    network, backbone = look_up(draft.network)
-    offsets, crop = _offsets(draft, backbone), draft.crop if draft.crop == "center" else None
+    if known and known.network == draft.network and _is_from_hub(known) and not draft.definition:
+        # A name on the Hub stands for what it first gave the store.
+        draft = msgspec.structs.replace(draft, definition=known.definition, weights=draft.weights or known.weights)
+    network, backbone = look_up(draft.network, draft.definition, draft.grid)
+    offsets = _offsets(draft, backbone)
+    is_written_out = draft.shape is not None  # a store's recipe, where no crop means none
+    crop = "center" if draft.crop == "center" else None if draft.crop or is_written_out else backbone.crop
+    own_size = backbone.size if crop else backbone.whole_size or backbone.size
     if offsets is None or draft.framing not in (None, backbone.framing):
         raise UsageError(f"{network} decides its own offsets and framing. Leave them out of the recipe.")
-    if draft.size not in (None, backbone.size) and not backbone.is_resizable:
-        raise UsageError(f"{network} takes only pictures of {backbone.size}×{backbone.size}. Leave out its size.")
+    if draft.size not in (None, backbone.size, backbone.whole_size) and not backbone.is_resizable:
+        raise UsageError(f"{network} takes only pictures of {own_size}×{own_size}. Leave out its size.")
     weights = draft.weights or backbone.checkpoint.url
     if not weights:
         raise UsageError(f"{network} has no published weights. Give some with --{name}-weights.")
@@ -120,17 +144,32 @@ def _complete(name: str, draft: StreamDraft, known: Stream | None, offline: bool
             raise FramesiftError(f"The recipe's {name} checksum is not that of {redact(weights)}. Remove the checksum.")
     grid = (draft.grid or DEFAULT_GRID) if backbone.has_grid else None
     cells, cell_dims = ((grid, grid), ("y", "x")) if grid else ((), ())
-    shape, dims, size = cells + backbone.shape, cell_dims + backbone.dims, draft.size or backbone.size
     return Stream(
-        network, redact(weights), checksum, offsets, size, shape, dims, grid, backbone.framing, crop, draft.resample
+        network,
+        redact(weights),
+        checksum,
+        offsets,
+        size=draft.size if draft.size and backbone.is_resizable else own_size,
+        shape=cells + backbone.shape,
+        dims=cell_dims + backbone.dims,
+        grid=grid,
+        framing=backbone.framing,
+        crop=crop,
+        resample=draft.resample or backbone.resample,
+        spread=backbone.is_spread,
+        definition=backbone.definition,
     )
+
+
+def _is_from_hub(stream: Stream) -> bool:
+    return stream.weights.startswith(HUB) and stream.network.startswith(hf.PREFIX) and not hf.is_folder(stream.network)
 
 
 def _offsets(draft: StreamDraft, backbone: Backbone) -> tuple[int, ...] | None:
     """The network's own, spaced as asked. A store's recipe has them spaced already. None if they fit no spacing."""
     own = np.array(backbone.offsets)
     steps = own // (np.gcd.reduce(own) or 1)
-    if draft.spacing:
+    if draft.spacing and not backbone.is_spread:
         return tuple((steps * draft.spacing).tolist())
     if draft.offsets is None:
         return backbone.offsets

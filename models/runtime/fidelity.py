@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from framesift.models.backbones.registry import find_backbone
+from framesift.models.backbones.registry import backbone_of
 from framesift.schemas import Stream
 
 # Errors as a share of the features' length.
@@ -18,7 +18,7 @@ PROBED_PICTURE, PROBED_CLIP = 0.043, 0.032
 
 
 def features(stream: Stream, body: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
-    backbone = find_backbone(stream.network)
+    backbone = backbone_of(stream)
     return backbone.pool(body(backbone.prepare(pixels.float())).float(), stream.grid)
 
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from PIL import Image
 from torchvision.transforms.functional import normalize
 
+from framesift.models.backbones.hf.backbone import SIGLIP
 from framesift.models.backbones.registry import BUILT_IN, find_backbone, register_backbone
 from framesift.models.backbones.weights import load_body
 from framesift.models.recipes.resolver import resolve_recipe
@@ -69,7 +70,7 @@ def pretrained(name):
         pytest.skip(f"can't download {name}")
 
 
-@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - TESTED_ELSEWHERE))
+@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - TESTED_ELSEWHERE - {SIGLIP}))
 def test_each_built_in_backbone(through_pipeline, name):
     stored, _, stream = through_pipeline(name)
     assert stored.shape == (1, *stream.shape)

@@ -1,0 +1,1 @@
+"""Image, video and vision-language models of the transformers library, from the Hugging Face Hub or a folder."""
