@@ -126,6 +126,9 @@ class Network:
             self.body: nn.Module = fuse(body, fused_for(device, torch.float32), rounding).to(device)
         else:
             self.body = copy.deepcopy(body).to(device)
+            for module in self.body.modules() if self.dtype != torch.float32 else ():
+                if isinstance(module, nn.Linear):  # which autocast would otherwise round anew in every call
+                    module.to(self.dtype)
 
     def run(self, samples: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Any number of samples, a batch at a time."""
@@ -160,7 +163,7 @@ class CudaNetwork(Network):
         torch.cuda.synchronize(device)
         with torch.cuda.stream(self.queue):
             self.launch()  # lets cuDNN choose its kernels, which it can't while recorded
-        if tuning.is_fused:  # an unknown network may not be recordable
+        if tuning != Tuning():  # the plain network is the last resort, and may not be recordable
             self._record()
         self.host_output = torch.empty(self.output.shape, dtype=torch.float16, pin_memory=True)
 

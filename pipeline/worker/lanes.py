@@ -27,10 +27,29 @@ AUDITED = (1, 8, 64, 512, 4096)  # the videos, in order of finishing, whose roun
 Key = tuple[str, Precision]  # a stream, and the precision asked of it
 
 
-class Sample(NamedTuple):
-    key: Key
-    pixels: np.ndarray
-    answer: Future[tuple[np.ndarray, Precision, float]]
+class Request:
+    """One video's samples for one network. Its thread sleeps until the last is back, however they were batched."""
+
+    def __init__(self, key: Key, pixels: np.ndarray, shape: tuple[int, ...]) -> None:
+        self.key, self.pixels, self.missing = key, pixels, len(pixels)
+        self.values = np.empty((len(pixels), *shape), np.float16)
+        self.precision: Precision = "float32"
+        self.seconds = 0.0
+        self.answered: Future[None] = Future()
+
+    def take(self, number: int, values: np.ndarray, precision: Precision, seconds: float) -> None:
+        self.values[number], self.precision = values, coarsest([self.precision, precision])
+        self.seconds += seconds
+        self.missing -= 1
+        if not self.missing:
+            self.answered.set_result(None)
+
+    def fail(self, error: Exception) -> None:
+        if not self.answered.done():
+            self.answered.set_exception(error)
+
+
+Sample = tuple[Request, int]
 
 
 class Inferred(NamedTuple):
@@ -92,7 +111,7 @@ class Inference:
         with self.changed:
             self.is_closed = True
             while self.waiting:
-                self.waiting.pop().answer.cancel()
+                self.waiting.pop()[0].fail(FramesiftError("The job has stopped."))
             self.changed.notify_all()
         for lane in self.lanes:
             lane.join()
@@ -119,29 +138,33 @@ class Inference:
         """Made-up samples chose the precision. If real ones prove them wrong, the job goes on in float32."""
         with self.auditing:
             self.rounded_videos += 1
-            is_due = self.rounded_videos in AUDITED and self.precision != "float32"
-            for name, values in inferred.streams.items() if is_due else ():
-                stream = self.streams[name]
-                with explained(stream, torch.device("cpu")):
-                    if not is_faithful(stream, self._body(name), pixels[name], values):
-                        log.warning("Going on in float32, because rounding changes %s's features.", stream.network)
-                        self.precision = "float32"
-                        break
-            return self.precision != "float32"
+            is_due = self.rounded_videos in AUDITED
+            if self.rounded_videos == 1:  # only the first holds up the others: an audit lasts as long as 50 on a GPU
+                return self._passes_audit(pixels, inferred)
+        return self._passes_audit(pixels, inferred) if is_due else self.precision != "float32"
+
+    def _passes_audit(self, pixels: Mapping[str, np.ndarray], inferred: Inferred) -> bool:
+        for name, values in inferred.streams.items():
+            stream = self.streams[name]
+            with explained(stream, torch.device("cpu")):
+                if self.precision != "float32" and not is_faithful(stream, self._body(name), pixels[name], values):
+                    log.warning("Going on in float32, because rounding changes %s's features.", stream.network)
+                    self.precision = "float32"
+        return self.precision != "float32"
 
     def _run(self, pixels: Mapping[str, np.ndarray], precision: Precision) -> Inferred:
         for name in pixels:
             self.load(name, precision)
-        samples = {name: [Sample((name, precision), one, Future()) for one in pixels[name]] for name in pixels}
+        requests = [Request((name, precision), pixels[name], self.streams[name].shape) for name in pixels]
         with self.changed:
             if self.is_closed:
                 raise FramesiftError("The job has stopped.")
-            self.waiting.extend(sample for some in samples.values() for sample in some)
+            self.waiting.extend((request, number) for request in requests for number in range(request.missing))
             self.changed.notify_all()
-        answers = {name: [sample.answer.result() for sample in some] for name, some in samples.items()}
-        streams = {name: np.stack([values for values, _, _ in some]) for name, some in answers.items()}
-        every = [answer for some in answers.values() for answer in some]
-        return Inferred(streams, coarsest(used for _, used, _ in every), sum(seconds for _, _, seconds in every))
+        for request in requests:
+            request.answered.result()
+        streams = {request.key[0]: request.values for request in requests}
+        return Inferred(streams, coarsest(one.precision for one in requests), sum(one.seconds for one in requests))
 
     def _lane(self, device: torch.device) -> None:
         torch.get_num_threads()  # makes torch apply its default to this thread now, rather than over ours later
@@ -151,14 +174,15 @@ class Inference:
         while batch := self._next_batch(device):
             start = time.perf_counter()
             try:
-                outputs, precision = self._infer(batch[0].key, device, [sample.pixels for sample in batch])
+                outputs, precision = self._infer(batch[0][0].key, device, [one.pixels[number] for one, number in batch])
+                seconds = (time.perf_counter() - start) / len(batch)
+                with self.changed:
+                    for (request, number), values in zip(batch, outputs, strict=True):
+                        request.take(number, values, precision, seconds)
             except Exception as error:
-                for sample in batch:
-                    sample.answer.set_exception(error)
-                continue
-            seconds = (time.perf_counter() - start) / len(batch)
-            for sample, values in zip(batch, outputs, strict=True):
-                sample.answer.set_result((values, precision, seconds))
+                with self.changed:
+                    for request, _ in batch:
+                        request.fail(error)
 
     def _infer(self, key: Key, device: torch.device, samples: list[np.ndarray]) -> tuple[list[np.ndarray], Precision]:
         while True:
@@ -192,12 +216,12 @@ class Inference:
             self.changed.wait_for(lambda: self.waiting or self.is_closed)
             if self.is_closed:
                 return []
-            key = self.waiting[0].key
+            key = self.waiting[0][0].key
             batch: list[Sample] = []
             others: list[Sample] = []
             while self.waiting and len(batch) < self.networks[key][device].batch:
                 sample = self.waiting.popleft()
-                (batch if sample.key == key else others).append(sample)
+                (batch if sample[0].key == key else others).append(sample)
             self.waiting.extendleft(reversed(others))
             return batch
 
