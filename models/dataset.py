@@ -14,6 +14,9 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
     """Each item is a dict of the video's `id` and one tensor for each stream. Works in forked and spawned workers.
 
     `videos` fixes the order and may repeat, so it can be the video column of a question table.
+
+    Timelines differ in length, so their items have a `mask` that is true for real samples, and a DataLoader's batch is
+    padded with zeros to its longest. `samples` instead picks that many evenly from each video, and reads no others.
     """
 
     def __init__(
@@ -22,12 +25,16 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         videos: Iterable[str] | None = None,
         streams: Iterable[str] | None = None,
         dtype: torch.dtype = torch.float32,
+        *,
+        samples: int | None = None,
     ) -> None:
         self.store = as_store(store)
         videos, streams = ([names] if isinstance(names, str) else names for names in (videos, streams))
         self.ids = list(self.store if videos is None else map(self.store.resolve, videos))
         self.streams = list(self.store.recipe.streams if streams is None else streams)
-        self.dtype = dtype
+        self.dtype, self.samples = dtype, samples
+        if samples is not None and samples < 1:
+            raise UsageError("`samples` must be at least 1.")
         if unknown := set(self.streams) - {*self.store.recipe.streams, "frame_index", "timestamp"}:
             raise UsageError(f"The store has no stream {min(unknown)!r}, only {', '.join(self.store.recipe.streams)}.")
 
@@ -41,8 +48,14 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         """A DataLoader asks for a whole batch here, so that its videos are read side by side."""
         ids = [self.ids[index] for index in indices]
         tensors = {name: self._read(ids, name) for name in self.streams}
+        if self.store.recipe.sampler.is_timeline:
+            counts = torch.tensor([self.samples or self.store.sample_count(video) for video in ids])
+            mask = torch.arange(int(counts.max())) < counts[:, None]
+            for values in tensors.values():
+                values[~mask] = 0
+            tensors["mask"] = mask
         return [{"id": video} | {name: rows[i] for name, rows in tensors.items()} for i, video in enumerate(ids)]
 
     def _read(self, ids: list[str], name: str) -> torch.Tensor:
-        values = torch.from_numpy(self.store.read(ids, name))
+        values = torch.from_numpy(self.store.read(ids, name, self.samples))
         return values.to(self.dtype) if name in self.store.recipe.streams else values

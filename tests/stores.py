@@ -12,9 +12,12 @@ SHAPES = {"appearance": (2, 2, 8), "motion": (6,)}
 DIMS = {1: ("channel",), 2: ("frame", "channel"), 3: ("y", "x", "channel")}
 
 
-def recipe_for(shapes=SHAPES, samples=8):
+TIMELINE = Sampler("fps", fps=25)
+
+
+def recipe_for(shapes=SHAPES, samples=8, sampler=None):
     streams = {name: Stream("made-up", "random", "random", (0,), 32, s, DIMS[len(s)]) for name, s in shapes.items()}
-    return Recipe(Sampler(samples=samples), streams)
+    return Recipe(sampler or Sampler(samples=samples), streams)
 
 
 def new_writer(location, recipe=None, shard_size=4):
@@ -22,9 +25,9 @@ def new_writer(location, recipe=None, shard_size=4):
     return StoreWriter(folder, create_header(folder, Header(recipe or recipe_for(), shard_size=shard_size)))
 
 
-def random_streams(seed, shapes=SHAPES):
+def random_streams(seed, shapes=SHAPES, samples=8):
     rng = np.random.default_rng(seed)
-    return {name: rng.random((8, *shape)).astype(np.float16) for name, shape in shapes.items()}
+    return {name: rng.random((samples, *shape)).astype(np.float16) for name, shape in shapes.items()}
 
 
 def stored(video_id, streams, content_hash=None, replaces=False):
@@ -54,11 +57,12 @@ def start_job(writer, ids):
     return job, tasks
 
 
-def write_store(location, videos, shard_size=64):
+def write_store(location, videos, shard_size=64, sampler=None):
     """`videos` maps each id to {stream: array of (sample, ...)}."""
     first = next(iter(videos.values()))
     samples = len(next(iter(first.values())))
-    writer = new_writer(location, recipe_for({name: v.shape[1:] for name, v in first.items()}, samples), shard_size)
+    recipe = recipe_for({name: values.shape[1:] for name, values in first.items()}, samples, sampler)
+    writer = new_writer(location, recipe, shard_size)
     job, tasks = start_job(writer, list(videos))
     for task, ids in tasks.items():
         writer.commit(job, task, [stored(i, videos[i]) for i in ids])

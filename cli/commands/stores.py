@@ -48,6 +48,7 @@ def verify(
 
 def describe_store(facts: dict[str, Any]) -> list[str]:
     sampler, rejected = facts["recipe"]["sampler"], facts["rejected"]
+    is_timeline = sampler["kind"] in sampler  # `fps` and `stride` come with a number of their name
     rows = {
         "videos": f"{facts['videos']} stored, {len(rejected)} rejected, {facts['pending']} pending",
         "size": decimal(facts["bytes"]),
@@ -55,9 +56,11 @@ def describe_store(facts: dict[str, Any]) -> list[str]:
         "recipe": facts["fingerprint"],
         "sampler": f"{sampler['kind']}, {sampler['samples']} samples",
     }
+    if is_timeline:
+        rows["sampler"] = f"{sampler['kind']} {sampler[sampler['kind']]:.10g}, {facts['samples']:,} samples in all"
     lines = [f"{label:11} {text}" for label, text in rows.items()]
     for name, stream in facts["recipe"]["streams"].items():
-        shape = "×".join(map(str, [sampler["samples"], *stream["shape"]]))
+        shape = "×".join(map(str, ["T" if is_timeline else sampler["samples"], *stream["shape"]]))
         weights = (
             "random weights" if stream["checksum"] == "random" else f"{stream['weights']} ({stream['checksum'][:8]})"
         )

@@ -36,7 +36,9 @@ RECIPES: dict[str, dict[str, Any]] = {
         "streams": {"appearance": {"network": "resnet101-hcrn"}, "motion": {"network": "resnext101-hcrn"}},
     },
 }
-RESERVED_NAMES = set("frame_index timestamp video_id valid log claims id streams arrays video sample".split())
+RESERVED_NAMES = set(
+    "frame_index timestamp video_id valid sample_count log claims id streams arrays load mask video sample".split()
+)
 
 
 def resolve_recipe(

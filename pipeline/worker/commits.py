@@ -1,6 +1,8 @@
 """Works through tasks, a few ahead, and commits each when it is done or has been open too long."""
 
+import math
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,12 +14,14 @@ from framesift.schemas import Record
 from framesift.schemas.store.writer import Outcome, StoreWriter
 
 COMMIT_SECONDS = 180.0  # the longest that a finished video waits to be safe
+WAITING_BYTES = 2**28  # of a task's finished timelines, which fill the temporary disk until they are committed
+BYTES_A_THREAD = 2**22  # of video files under way, below which timelines leave the extractor idle
 
 
 @dataclass(eq=False)
 class _Underway:
     task: ShardTask
-    unfinished: int
+    unfinished: dict[str, int]  # the size of each such video's file, by id
     finished: list[Outcome] = field(default_factory=list)
     deadline: float = float("inf")
 
@@ -27,25 +31,33 @@ class Committer:
         self.extractor, self.writer = extractor, writer
         self.open: list[_Underway] = []
         self.arrivals: SimpleQueue[tuple[_Underway, Future[Outcome]]] = SimpleQueue()
-        # Enough that neither a commit nor one slow video leaves the extractor idle.
-        self.tasks_ahead = 2 + 2 * extractor.concurrency // writer.header.shard_size
+        self.has_timelines = writer.header.recipe.sampler.is_timeline
 
     def add(self, task: ShardTask) -> list[Record]:
         """Starts a task's videos, and returns what was committed while waiting for room."""
         settled, _ = self.writer.committed(task.job, task.shard)
         if videos := [video for video in task.videos if video.id not in settled]:
-            self.open.append(opened := _Underway(task, len(videos)))
+            self.open.append(opened := _Underway(task, {video.id: video.size for video in videos}))
             for video in videos:
                 future = self.extractor.submit(video, task.private_urls.get(video.id, video.source))
                 future.add_done_callback(lambda done: self.arrivals.put((opened, done)))
-        return self._work_until(self.tasks_ahead)
+        return self._work_until(self._has_room)
 
     def flush(self) -> list[Record]:
-        return self._work_until(0)
+        return self._work_until(lambda: not self.open)
 
-    def _work_until(self, still_open: int) -> list[Record]:
+    def _has_room(self) -> bool:
+        """Enough is open that neither a commit nor one slow video leaves the extractor idle."""
+        threads = self.extractor.concurrency
+        if not self.has_timelines:
+            return len(self.open) <= 2 + 2 * threads // self.writer.header.shard_size
+        # One long video keeps every core busy. More would be kept from other workers, and be lost in a kill.
+        sizes = [size for opened in self.open for size in opened.unfinished.values()]
+        return len(self.open) <= 1 or (len(sizes) < 2 * threads and sum(sizes) < threads * BYTES_A_THREAD)
+
+    def _work_until(self, is_enough: Callable[[], bool]) -> list[Record]:
         committed: list[Record] = []
-        while len(self.open) > still_open:
+        while not is_enough():
             try:
                 self._receive()
             except BaseException:
@@ -62,9 +74,10 @@ class Committer:
     def _receive(self) -> None:
         with suppress(Empty):
             opened, future = self.arrivals.get(timeout=1)
-            opened.finished.append(future.result())
-            opened.unfinished -= 1
-            opened.deadline = min(opened.deadline, time.monotonic() + COMMIT_SECONDS)
+            opened.finished.append(outcome := future.result())
+            del opened.unfinished[outcome.record.id]
+            is_full = self.has_timelines and sum(map(_feature_bytes, opened.finished)) >= WAITING_BYTES
+            opened.deadline = min(opened.deadline, time.monotonic() + (0 if is_full else COMMIT_SECONDS))
 
     def _commit(self, opened: _Underway) -> list[Record]:
         start = time.perf_counter()
@@ -73,3 +86,7 @@ class Committer:
         committed = self.writer.commit(opened.task.job, opened.task.shard, outcomes) if outcomes else []
         self.extractor.spent("writing", time.perf_counter() - start)
         return committed
+
+
+def _feature_bytes(outcome: Outcome) -> int:
+    return sum(2 * math.prod(samples.shape) for samples in outcome.features.streams.values()) if outcome.features else 0

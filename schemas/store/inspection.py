@@ -2,32 +2,39 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from framesift.schemas.errors import DamagedStoreError
 from framesift.schemas.io import Folder
-from framesift.schemas.store import arrays
+from framesift.schemas.store import arrays, timelines
 from framesift.schemas.store.header import METADATA, read_header
 from framesift.schemas.store.index import LOG, SNAPSHOT, log_files, read_index, read_log_files, read_snapshot
 from framesift.schemas.store.records import Record
 from framesift.schemas.store.shards import decode_rows
-from framesift.schemas.store.writer import StoreWriter
+from framesift.schemas.store.writer import FROM_RECORDS, StoreWriter
+
+
+class File(NamedTuple):
+    """Of an array. Only timelines have more than one in a shard."""
+
+    name: str
+    shard: int
+    part: int = 0
 
 
 @dataclass
 class ShardFindings:
     shard: int
     lost: dict[str, str] = field(default_factory=dict)  # stored videos that don't read, with the problem
-    bad_arrays: list[str] = field(default_factory=list)  # those whose file has rows that are wrong or don't decode
+    bad_files: list[File] = field(default_factory=list)  # those with rows that are wrong or don't decode
     unrecorded: dict[str, int] = field(default_factory=dict)  # rows that were committed, but have lost their record
 
     def __bool__(self) -> bool:
-        return bool(self.lost or self.bad_arrays or self.unrecorded)
+        return bool(self.lost or self.bad_files or self.unrecorded)
 
 
 class Inspection:
@@ -48,22 +55,37 @@ class Inspection:
     @cached_property
     def shards(self) -> list[int]:
         """Those with no video too: plain readers fail on damage wherever it is."""
-        return sorted({*self.videos, *self.writer.claimed(), *range(self.writer.length())})
+        return sorted({*self.videos, *self.writer.claimed(), *range(self.writer.extent().shards)})
 
     def shard(self, shard: int) -> ShardFindings:
         videos = self.videos.get(shard, [])
         found = ShardFindings(shard, unrecorded={} if videos else self._unrecorded(shard))
-        stored = [video for video in videos if video.status == "stored"]
-        for name in (*self.numeric_names, "video_id"):
-            key = self.writer.key(name, shard)
+        for file in self.files(shard, videos):
+            key = self.writer.key(*file)
             data = self.folder.read_if_present(key)
-            marks = [None if row is None else self.mark_of(name, row) for row in self.rows(name, data)]
-            wrong = [video.id for video in stored if marks[self.place(video)] != self.recorded_mark(name, video)]
-            if name != "video_id":  # which the records can replace
+            marks = [None if row is None else self.mark_of(file, row) for row in self.rows(file, data)]
+            stored = [video for video in self.having(file, videos) if video.status == "stored"]
+            wrong = [video.id for video in stored if marks[self.place(video)] != self.recorded_mark(file, video)]
+            if file.name not in FROM_RECORDS:
                 found.lost |= dict.fromkeys(wrong, f"{key} is {'missing' if data is None else 'cut or altered'}")
-            if (wrong and name == "video_id") or (data is not None and (wrong or None in marks)):
-                found.bad_arrays.append(name)
+            if (wrong and file.name in FROM_RECORDS) or (data is not None and (wrong or None in marks)):
+                found.bad_files.append(file)
         return found
+
+    def files(self, shard: int, videos: Sequence[Record]) -> Iterator[File]:
+        """All that these videos need, and any others that the shard has."""
+        longest = max((video.samples for video in videos), default=0)
+        for name in (*self.numeric_names, *(name for name in FROM_RECORDS if name in self.writer.layouts)):
+            present = filter(str.isdigit, self.folder.names(f"{name}/c/{shard}")) if self.is_timeline(name) else ()
+            parts = {*self.writer.layouts[name].parts(longest), *map(int, present)}
+            yield from (File(name, shard, part) for part in sorted(parts))
+
+    def having(self, file: File, videos: Sequence[Record]) -> list[Record]:
+        """Those that are long enough to have something in the file."""
+        return [video for video in videos if file.part in self.writer.layouts[file.name].parts(video.samples)]
+
+    def is_timeline(self, name: str) -> bool:
+        return self.writer.layouts[name].chunk_samples > 0
 
     def bad_bookkeeping(self) -> list[str]:
         """The files that are wrong, of those that follow from the records."""
@@ -77,27 +99,41 @@ class Inspection:
         members = self.writer.members()
         return bad + [f"{name}/{METADATA}" for name in members if self._metadata_of(name) != members[name]]
 
-    def rows(self, name: str, data: bytes | None) -> Iterator[np.ndarray | None]:
-        return decode_rows(self.writer.layouts[name], data or b"")
+    def rows(self, file: File, data: bytes | None) -> Iterator[Any]:
+        """Each as values, or a timeline's as its chunks; None where it is damaged."""
+        split = timelines.split_chunks if self.is_timeline(file.name) else decode_rows
+        return split(self.writer.layouts[file.name], data or b"")
 
     def place(self, video: Record) -> int:
         return (video.row or 0) % self.writer.header.shard_size
 
-    def mark_of(self, name: str, row: np.ndarray) -> int | str:
-        return str(row) if name == "video_id" else arrays.checksum(row)
+    def mark_of(self, file: File, row: Any) -> object:
+        if file.name in FROM_RECORDS:
+            return row
+        return list(map(timelines.label_of, row)) if self.is_timeline(file.name) else arrays.checksum(row)
 
-    def recorded_mark(self, name: str, video: Record) -> int | str:
-        return video.id if name == "video_id" else (video.checksums or [])[self.numeric_names.index(name)]
+    def recorded_mark(self, file: File, video: Record) -> object:
+        if file.name in FROM_RECORDS:
+            return getattr(video, FROM_RECORDS[file.name])
+        checksum = (video.checksums or [])[self.numeric_names.index(file.name)]
+        if self.is_timeline(file.name):
+            return timelines.labels(self.writer.layouts[file.name], file.part, video.samples, checksum)
+        return checksum
 
-    def sound_rows(self, name: str, videos: Sequence[Record], files: Iterable[bytes | None]) -> dict[int, np.ndarray]:
-        """By place in the shard: the videos' rows that any of these versions of its file has right."""
-        wanted: Mapping[int, int | str] = {self.place(video): self.recorded_mark(name, video) for video in videos}
+    def sound_rows(self, file: File, videos: Sequence[Record], versions: Iterable[bytes | None]) -> dict[int, Any]:
+        """By place in the shard: the videos' rows that any of these versions of the file has right."""
+        wanted = {self.place(video): self.recorded_mark(file, video) for video in self.having(file, videos)}
         return {
             place: row
-            for data in files
-            for place, row in enumerate(self.rows(name, data))
-            if row is not None and wanted.get(place) == self.mark_of(name, row)
+            for data in versions
+            for place, row in enumerate(self.rows(file, data))
+            if row is not None and place in wanted and wanted[place] == self.mark_of(file, row)
         }
+
+    def sound_videos(self, file: File, videos: Sequence[Record], versions: Iterable[bytes | None]) -> list[Record]:
+        """Those that any of these versions of the file has right, or that don't reach it."""
+        wrong = {*map(self.place, self.having(file, videos))} - self.sound_rows(file, videos, versions).keys()
+        return [video for video in videos if self.place(video) not in wrong]
 
     def _read_log(self) -> None:
         names = sorted({*log_files(self.folder), *read_snapshot(self.folder)[1]})

@@ -1,19 +1,22 @@
 """Reading a store."""
 
+import math
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from framesift.schemas.clips import clip_name, split_clip
 from framesift.schemas.errors import DamagedStoreError, UnknownVideoError, UsageError
-from framesift.schemas.features import VideoFeatures
-from framesift.schemas.io import Folder, Location
+from framesift.schemas.features import Samples, VideoFeatures, evenly
+from framesift.schemas.io import Folder, Location, ahead
 from framesift.schemas.store import arrays
 from framesift.schemas.store.header import Precision, read_header
 from framesift.schemas.store.index import read_index
@@ -21,6 +24,19 @@ from framesift.schemas.store.records import Record, from_table
 
 if TYPE_CHECKING:
     from framesift.schemas.store.shards import ArrayReader
+    from framesift.schemas.store.timelines import TimelineReader
+
+BLOCK_BYTES = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Samples end to end: `values[n]` is sample number `sample[n]` of the video `ids[video[n]]`."""
+
+    ids: list[str]
+    video: np.ndarray
+    sample: np.ndarray
+    values: np.ndarray
 
 
 def open_store(location: Location) -> "Store":
@@ -41,7 +57,7 @@ class Store(Mapping[str, VideoFeatures]):
         self.recipe = self.header.recipe
         self.index = read_index(self.folder)
         self._stored: pa.Table = self.index.where("stored").combine_chunks()
-        self._readers: dict[str, ArrayReader] = {}
+        self._readers: dict[str, ArrayReader | TimelineReader] = {}
 
     def __repr__(self) -> str:
         return f"<Store {self.folder}: {len(self)} videos>"
@@ -59,10 +75,16 @@ class Store(Mapping[str, VideoFeatures]):
         return isinstance(name, str) and len(self._matches(name)) == 1
 
     def __getitem__(self, name: str) -> VideoFeatures:
-        video_id = self.resolve(name)
-        streams = {stream: self.read([video_id], stream)[0] for stream in self.recipe.streams}
-        frame_index, timestamp = (self.read([video_id], array)[0] for array in ("frame_index", "timestamp"))
-        return VideoFeatures(video_id, streams, frame_index, timestamp)
+        return self._features(self.resolve(name), slice(None))
+
+    def between(self, name: str, start: float = 0, end: float = math.inf) -> VideoFeatures:
+        """A video's samples from `start` up to `end`, in seconds. Of a timeline, no other features are read."""
+        if not start <= end:
+            raise UsageError(f"A span can't start at {start} seconds and end at {end}.")
+        if np.isnan(times := self.read([name], "timestamp")[0]).any():
+            raise UsageError(f"The features of {name} were imported, so the store doesn't know their times.")
+        first, last = np.searchsorted(times, [start, end])
+        return self._features(self.resolve(name), slice(first, last))
 
     def resolve(self, name: str) -> str:
         """The id that an id, an id without its extension, a file name or a stem stands for."""
@@ -80,19 +102,62 @@ class Store(Mapping[str, VideoFeatures]):
         """What the index knows of a stored video: its source, content hash, frame count and so on."""
         return next(from_table(self._stored.slice(self._positions[self.resolve(name)], 1)))
 
-    def read(self, names: Iterable[str], array: str) -> np.ndarray:
-        """One stream, or `frame_index` or `timestamp`, of many videos at once: (video, sample, ...)."""
+    def sample_count(self, name: str) -> int:
+        return int(self._sample_counts[self._positions[self.resolve(name)]])
+
+    def read(self, names: Iterable[str], array: str, pick: int | None = None) -> np.ndarray:
+        """One stream, or `frame_index` or `timestamp`, of many videos at once: (video, sample, ...).
+
+        Timelines are padded to the longest with NaN, or -1 for `frame_index`. `pick` reads that many samples, evenly.
+        """
         if isinstance(names, str):
             raise UsageError(f"`read` takes a list of videos, such as [{names!r}].")
-        if array not in (known := arrays.numeric_names(self.header)):
-            raise UsageError(f"The store has no array {array!r}, only {', '.join(known)}.")
-        ids = [self.resolve(name) for name in names]
-        try:
-            return self._read_checked(ids, array)
-        except DamagedStoreError:
-            # The read may have come back short, or a repair may have moved the chunks since we looked them up.
-            self._readers.pop(array, None)
-            return self._read_checked(ids, array)
+        if pick is not None and pick < 1:
+            raise UsageError("`pick` must be at least 1.")
+        layout, ids = self._layout(array), [self.resolve(name) for name in names]
+        if not layout.chunk_samples and not pick:
+            return self._read(ids, array)
+        counts = self._sample_counts[[self._positions[video_id] for video_id in ids]]
+        values = self._read_samples(ids, array, [evenly(count, pick) if pick else np.arange(count) for count in counts])
+        shape = (len(ids), pick or counts.max(initial=0), *values.shape[1:])
+        if len(values) == shape[0] * shape[1]:
+            return values.reshape(shape)
+        padded = np.full(shape, layout.fill, layout.dtype)
+        padded[np.arange(shape[1]) < counts[:, None]] = values
+        return padded
+
+    def samples(self, name: str, array: str) -> Samples:
+        """One array of one video, which is read only as it is sliced."""
+        shape = (self.sample_count(name), *self._layout(array).row_shape[1:])
+        return _StoredSamples(self, self.resolve(name), array, shape)
+
+    def blocks(self, array: str, names: Iterable[str] | None = None) -> Iterator[Block]:
+        """Every sample of all videos, or of those named, about 16 MB at a time and in the order that reads fastest.
+
+        A video's samples come in order, and a timeline may go on in the next block.
+        """
+        layout, ids = self._layout(array), list(self)
+        chosen = np.arange(len(ids)) if names is None else [self._positions[self.resolve(name)] for name in names]
+        positions = np.array(chosen, int)[np.argsort(self._stored["row"].to_numpy()[chosen])]
+        counts = self._sample_counts[positions]
+        ends, total = np.cumsum(counts), int(counts.sum())
+        step = BLOCK_BYTES // (np.dtype(layout.dtype).itemsize * math.prod(layout.row_shape[1:]) + 16)
+        step = max(step // layout.chunk_shape[0], 1) * layout.chunk_shape[0]
+
+        def block(start: int) -> Block:
+            overall = np.arange(start, min(start + step, total))
+            video = np.searchsorted(ends, overall, "right")
+            sample, some = (
+                overall - (ends[video] - counts[video]),
+                [ids[n] for n in positions[video[0] : video[-1] + 1]],
+            )
+            if layout.chunk_samples:
+                values = self._read(some, array, np.split(sample, np.flatnonzero(np.diff(video)) + 1))
+            else:
+                values = self._read(some, array).reshape(-1, *layout.row_shape[1:])
+            return Block(some, video - video[0], sample, values)
+
+        return ahead(block, range(0, total, step))
 
     def content_hashes(self) -> dict[str, str | None]:
         """Each video's SHA-256, which copies of a file share. Imported videos have none."""
@@ -112,6 +177,7 @@ class Store(Mapping[str, VideoFeatures]):
         """What `framesift info --json` prints."""
         return {
             "videos": len(self),
+            "samples": pc.sum(self._stored["samples"]).as_py() or len(self) * self.recipe.sampler.samples,
             "rejected": [{"id": video_id, "reason": reason} for video_id, reason in self.index.rejections().items()],
             "patched": [{"id": video_id, "patched_frames": count} for video_id, count in self.patched_frames().items()],
             "pending": len(self.index.where("pending", "damaged")["id"].unique()),
@@ -124,6 +190,16 @@ class Store(Mapping[str, VideoFeatures]):
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {video_id: position for position, video_id in enumerate(self._stored["id"].to_pylist())}
+
+    @cached_property
+    def _sample_counts(self) -> np.ndarray:
+        sampler = self.recipe.sampler
+        return self._stored["samples"].to_numpy() if sampler.is_timeline else np.full(len(self), sampler.samples)
+
+    @cached_property
+    def _layouts(self) -> dict[str, arrays.ArrayLayout]:
+        layouts = arrays.layouts(self.header)
+        return {name: layouts[name] for name in arrays.numeric_names(self.header)}
 
     @cached_property
     def _ids_by_short_name(self) -> dict[str, list[str]]:
@@ -144,19 +220,49 @@ class Store(Mapping[str, VideoFeatures]):
         absent = self._absent_by_short_name.get(name, [])
         return found if {*map(without_suffix, absent)} <= {*map(without_suffix, found)} else []
 
-    def _read_checked(self, ids: Sequence[str], array: str) -> np.ndarray:
-        from framesift.schemas.store.shards import ArrayReader, BadBytesError  # `info` does without the codecs
+    def _layout(self, array: str) -> arrays.ArrayLayout:
+        if array not in self._layouts:
+            raise UsageError(f"The store has no array {array!r}, only {', '.join(self._layouts)}.")
+        return self._layouts[array]
 
-        reader = self._readers.get(array) or ArrayReader(self.folder, array, arrays.layouts(self.header)[array])
-        self._readers[array] = reader
-        found = self._stored.select(["row", "checksums"]).take(pa.array([self._positions[i] for i in ids], pa.int64()))
+    def _features(self, video_id: str, part: slice) -> VideoFeatures:
+        streams = {stream: self.samples(video_id, stream)[part] for stream in self.recipe.streams}
+        frame_index, timestamp = (self.samples(video_id, array)[part] for array in ("frame_index", "timestamp"))
+        return VideoFeatures(video_id, streams, frame_index, timestamp)
+
+    def _read_samples(self, ids: Sequence[str], array: str, numbers: Sequence[np.ndarray]) -> np.ndarray:
+        """Each video's samples of these numbers, end to end."""
+        if self.recipe.sampler.is_timeline:
+            return self._read(ids, array, numbers)
+        videos = np.repeat(np.arange(len(ids)), [len(some) for some in numbers])
+        return self._read(ids, array)[videos, np.concatenate([videos[:0], *numbers])]
+
+    def _read(self, ids: Sequence[str], array: str, numbers: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """Whole rows; or of timelines, the samples of these numbers."""
         try:
-            values = reader.read(found["row"].to_numpy())
+            return self._read_checked(ids, array, numbers)
+        except DamagedStoreError:
+            # The read may have come back short, or a repair may have moved the chunks since we looked them up.
+            self._readers.pop(array, None)
+            return self._read_checked(ids, array, numbers)
+
+    def _read_checked(self, ids: Sequence[str], array: str, numbers: Sequence[np.ndarray]) -> np.ndarray:
+        from framesift.schemas.store.shards import ArrayReader, BadBytesError  # `info` does without the codecs
+        from framesift.schemas.store.timelines import TimelineReader, Wanted
+
+        layout, position = self._layouts[array], list(self._layouts).index(array)
+        kind = TimelineReader if layout.chunk_samples else ArrayReader
+        reader = self._readers[array] = self._readers.get(array) or kind(self.folder, array, layout)
+        found = self._stored.select(["row", "checksums"]).take(pa.array([self._positions[i] for i in ids], pa.int64()))
+        rows, checksums = found["row"].to_numpy(), [each[position] for each in found["checksums"].to_pylist()]
+        try:
+            if isinstance(reader, TimelineReader):  # which checks each chunk against the record
+                return reader.read(list(map(Wanted, rows.tolist(), checksums, numbers)))
+            values = reader.read(rows)
         except (BadBytesError, FileNotFoundError) as error:
             raise self._damage(ids, array, "is missing or can't be decoded") from error
-        position = arrays.numeric_names(self.header).index(array)
-        for video_id, row, checksums in zip(ids, values, found["checksums"].to_pylist(), strict=True):
-            if arrays.checksum(row) != checksums[position]:
+        for video_id, row, checksum in zip(ids, values, checksums, strict=True):
+            if arrays.checksum(row) != checksum:
                 raise self._damage([video_id], array, "is not what was written")
         return values
 
@@ -166,6 +272,17 @@ class Store(Mapping[str, VideoFeatures]):
             f"{self.folder} is damaged: the {array} of {videos} {problem}. "
             "Run `framesift verify --repair` on it, then `framesift extract` again."
         )
+
+
+@dataclass(frozen=True)
+class _StoredSamples:
+    store: Store
+    video_id: str
+    array: str
+    shape: tuple[int, ...]
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        return self.store._read_samples([self.video_id], self.array, [np.arange(*part.indices(self.shape[0]))])
 
 
 def without_suffix(video_id: str) -> str:

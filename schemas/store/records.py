@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 Status = Literal["pending", "stored", "rejected", "damaged", "withdrawn"]
@@ -31,6 +32,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     reason: str | None = None
     patched_frames: int = 0  # that the decoder had to patch up or leave out
     decoding_version: int = 0  # of the rules by which its pictures were made; 0 for those of framesift 0.2.0
+    samples: int = 0  # of a timeline; 0 where the recipe gives every video the same number
 
 
 FILE_SCHEMA = pa.schema(
@@ -54,7 +56,8 @@ FILE_SCHEMA = pa.schema(
 )
 # framesift 0.2.0 takes a file with other columns for a damaged one, so later fields go into the file's metadata.
 LATER_FIELDS = ("patched_frames", "decoding_version")
-SCHEMA = pa.schema([*FILE_SCHEMA, *((name, pa.int64()) for name in LATER_FIELDS)])
+SCHEMA = pa.schema([*FILE_SCHEMA, *((name, pa.int64()) for name in (*LATER_FIELDS, "samples"))])
+TIMELINE_FILE_SCHEMA = FILE_SCHEMA.append(SCHEMA.field("samples"))  # 0.2.0 opens no store of timelines
 
 
 def to_table(records: Sequence[Record]) -> pa.Table:
@@ -69,7 +72,8 @@ def from_table(table: pa.Table) -> Iterator[Record]:
 def to_parquet(table: pa.Table) -> bytes:
     runs = json.dumps({name: _to_runs(table[name]) for name in LATER_FIELDS}).encode()
     metadata = (table.schema.metadata or {}) | {b"fields": runs, b"fields_crc32": b"%d" % zlib.crc32(runs)}
-    table = table.select(FILE_SCHEMA.names).replace_schema_metadata(metadata)
+    schema = TIMELINE_FILE_SCHEMA if pc.max(table["samples"]).as_py() else FILE_SCHEMA
+    table = table.select(schema.names).replace_schema_metadata(metadata)
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
     return sink.getvalue().to_pybytes()
@@ -84,15 +88,18 @@ def from_parquet(data: bytes) -> pa.Table:
         raise
     except (OSError, pa.ArrowException) as error:
         raise ValueError(str(error)) from error
-    if not table.schema.equals(FILE_SCHEMA):
+    if not any(map(table.schema.equals, (FILE_SCHEMA, TIMELINE_FILE_SCHEMA))):
         raise ValueError("it has other columns than an index")
     metadata = table.schema.metadata or {}
     text, checksum = metadata.pop(b"fields", b""), metadata.pop(b"fields_crc32", b"0")
     if int(checksum) != zlib.crc32(text):
         raise ValueError("its metadata is not what was written")
     runs = json.loads(text or "{}")
-    later = [_from_runs(runs.get(name, [[0, len(table)]])) for name in LATER_FIELDS]
-    return pa.table([*table.columns, *later], schema=SCHEMA.with_metadata(metadata))
+    columns = [
+        table[name] if name in table.schema.names else _from_runs(runs.get(name, [[0, len(table)]]))
+        for name in SCHEMA.names
+    ]
+    return pa.table(columns, schema=SCHEMA.with_metadata(metadata))
 
 
 # These two go around PyArrow's usual conversions, which import pandas.

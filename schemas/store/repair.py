@@ -5,19 +5,18 @@ Each step follows from the files as they are, so a repair that is killed is fini
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io import Folder
-from framesift.schemas.store import arrays, records
+from framesift.schemas.store import arrays, records, timelines
 from framesift.schemas.store.header import METADATA
 from framesift.schemas.store.index import LOG, SNAPSHOT, append, job_of, plan_name, read_index, write_snapshot
-from framesift.schemas.store.inspection import Inspection, ShardFindings
+from framesift.schemas.store.inspection import File, Inspection, ShardFindings
 from framesift.schemas.store.records import Record
+from framesift.schemas.store.writer import FROM_RECORDS
 
 SET_ASIDE = "set-aside"
 
@@ -27,8 +26,8 @@ def mend(look: Inspection, findings: Sequence[ShardFindings], bad_files: Sequenc
     for name in look.bad_log_files:
         _rewrite_log_file(look, name)
     for found in findings:
-        for name in found.bad_arrays:
-            _rebuild(look, name, found.shard)
+        for file in found.bad_files:
+            _rebuild(look, file)
     marks = [
         replace(video, status="damaged", reason=found.lost[video.id])
         for found in findings
@@ -39,7 +38,7 @@ def mend(look: Inspection, findings: Sequence[ShardFindings], bad_files: Sequenc
     index = look.writer.publish()
     look.writer.write_valid(index, set(look.shards))
     if any(file.endswith(METADATA) for file in bad_files):
-        look.writer.write_metadata(look.writer.length())
+        look.writer.write_metadata(look.writer.extent())
     if SNAPSHOT in bad_files:
         write_snapshot(look.folder, index)
     look.folder.sweep()
@@ -50,16 +49,15 @@ def take_back(look: Inspection) -> list[str]:
     restored: list[Record] = []
     for shard, videos in look.videos.items():
         marked = [video for video in videos if video.status == "damaged"]
-        keys = {name: look.writer.key(name, shard) for name in look.numeric_names} if marked else {}
-        in_place = {
-            name: set(look.sound_rows(name, marked, look.folder.read_many([key]))) for name, key in keys.items()
-        }
-        for name, key in keys.items():
-            sound = in_place[name].union(look.sound_rows(name, marked, _set_aside(look.folder, key)))
-            marked = [video for video in marked if look.place(video) in sound]
-        for name in keys:
-            if not in_place[name].issuperset(map(look.place, marked)):
-                _rebuild(look, name, shard)
+        files = [file for file in look.files(shard, marked) if file.name not in FROM_RECORDS] if marked else []
+        in_place = {}
+        for file in files:
+            in_place[file] = look.sound_videos(file, marked, [_read(look, file)])
+            if len(in_place[file]) < len(marked):
+                marked = look.sound_videos(file, marked, _versions(look, file, _read(look, file)))
+        for file in files:
+            if any(video not in in_place[file] for video in marked):
+                _rebuild(look, file)
         restored += [replace(video, status="stored", reason=None) for video in marked]
     if restored:
         _record(look, restored)
@@ -67,22 +65,23 @@ def take_back(look: Inspection) -> list[str]:
     return [video.id for video in restored]
 
 
-def _rebuild(look: Inspection, name: str, shard: int) -> None:
+def _rebuild(look: Inspection, file: File) -> None:
     """With the rows that are right, and blanks for the rest: plain readers would go on failing at the damage."""
-    layout, key, videos = look.writer.layouts[name], look.writer.key(name, shard), look.videos.get(shard, [])
+    layout, videos = look.writer.layouts[file.name], look.videos.get(file.shard, [])
 
     def mended(old: bytes) -> bytes:
-        rows = np.full((layout.shard_size, *layout.row_shape), layout.fill, "T" if name == "video_id" else layout.dtype)
         # A shard that has no records may yet get them back, so whatever decodes stays.
-        decoded = {} if videos else dict(enumerate(look.rows(name, old)))
-        known: dict[int, Any] = {look.place(video): video.id for video in videos}
-        if name != "video_id":
-            known = look.sound_rows(name, videos, chain([old], _set_aside(look.folder, key)))
-        for place, row in (decoded | known).items():
-            rows[place] = layout.fill if row is None else row
-        return layout.encode(rows)
+        kept = {} if videos else {place: row for place, row in enumerate(look.rows(file, old)) if row is not None}
+        if file.name in FROM_RECORDS:
+            kept |= {look.place(video): look.recorded_mark(file, video) for video in videos}
+        else:
+            kept |= look.sound_rows(file, videos, _versions(look, file, old))
+        if look.is_timeline(file.name):
+            return timelines.join_chunks(layout, kept)
+        blank = np.full(layout.row_shape, layout.fill) if layout.row_shape else layout.fill
+        return layout.encode([kept.get(place, blank) for place in range(layout.shard_size)])
 
-    _replace(look.folder, key, mended)
+    _replace(look.folder, look.writer.key(*file), mended)
 
 
 def _rewrite_log_file(look: Inspection, name: str) -> None:
@@ -96,20 +95,38 @@ def _recovered(look: Inspection, found: ShardFindings) -> Iterator[Record]:
     """Records for rows that lost theirs. They vouch for no file, so the next `extract` of such a video replaces it."""
     if not found.unrecorded:
         return
-    files = {name: look.folder.read_if_present(look.writer.key(name, found.shard)) for name in look.numeric_names}
-    shard = {name: list(look.rows(name, data)) for name, data in files.items()}
     sources = {video.id: video.source for video in look.index.records("pending")}
+    checksums = [_checksums_in(look, File(name, found.shard)) for name in look.numeric_names]
+    counts = File("sample_count", found.shard)
+    samples = dict(enumerate(look.rows(counts, _read(look, counts)))) if counts.name in look.writer.layouts else {}
+    videos, whole = [], []
     for video_id, row in found.unrecorded.items():
         place = row % look.writer.header.shard_size
-        values = {name: one for name, rows in shard.items() if (one := rows[place]) is not None}
-        is_whole = len(values) == len(shard) and all(
-            np.isfinite(values[s]).all() for s in look.writer.header.recipe.streams
-        )
         video = Record(video_id, "stored", sources.get(video_id, ""), 0, "", row=row)
-        if is_whole:
-            yield replace(video, precision=look.writer.header.precision, checksums=arrays.checksums(values))
+        video = replace(
+            video, checksums=[each.get(place, 0) for each in checksums], samples=int(samples.get(place) or 0)
+        )
+        videos.append(video)
+        if all(place in each for each in checksums) and (video.samples or not samples):
+            whole.append(video)
+    for file in look.files(found.shard, whole):
+        if look.is_timeline(file.name):
+            whole = look.sound_videos(file, whole, [_read(look, file)])
+    for video in videos:
+        if video in whole:
+            yield replace(video, precision=look.writer.header.precision)
         else:
-            yield replace(video, status="damaged", checksums=[0] * len(shard), reason="its record and its row are lost")
+            lost = "its record and its row are lost"
+            yield replace(video, status="damaged", checksums=[0] * len(checksums), reason=lost)
+
+
+def _checksums_in(look: Inspection, file: File) -> dict[int, int]:
+    """By place: what the records would say of the rows that are neither damaged nor blank."""
+    rows = {place: row for place, row in enumerate(look.rows(file, _read(look, file))) if row is not None and len(row)}
+    if look.is_timeline(file.name):
+        return {place: timelines.LABEL.unpack(timelines.label_of(chunks[0]))[0] for place, chunks in rows.items()}
+    is_stream = file.name in look.writer.header.recipe.streams
+    return {place: arrays.checksum(row) for place, row in rows.items() if not is_stream or np.isfinite(row).all()}
 
 
 def _record(look: Inspection, facts: Sequence[Record]) -> None:
@@ -139,5 +156,11 @@ def _replace(folder: Folder, key: str, mended: Callable[[bytes], bytes]) -> None
         folder.write(key, mended(old))
 
 
-def _set_aside(folder: Folder, key: str) -> Iterator[bytes | None]:
-    return (folder.read_if_present(f"{SET_ASIDE}/{key}/{copy}") for copy in folder.names(f"{SET_ASIDE}/{key}"))
+def _read(look: Inspection, file: File) -> bytes | None:
+    return look.folder.read_if_present(look.writer.key(*file))
+
+
+def _versions(look: Inspection, file: File, in_place: bytes | None) -> Iterator[bytes | None]:
+    yield in_place
+    copies = f"{SET_ASIDE}/{look.writer.key(*file)}"
+    yield from (look.folder.read_if_present(f"{copies}/{copy}") for copy in look.folder.names(copies))

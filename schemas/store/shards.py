@@ -3,15 +3,18 @@
 Zarr's own reader hands out fill values for a missing file, and its indexing costs more than the decoding does.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 from numcodecs import CRC32C, VLenUTF8, Zstd
 
 from framesift.schemas.io import Folder, in_parallel
 from framesift.schemas.store.arrays import ArrayLayout
+
+Item = TypeVar("Item")
 
 BYTES_A_THREAD = 2**22  # less than this is decoded sooner than a thread is started and handed the GIL
 
@@ -34,20 +37,15 @@ class ArrayReader:
         ends = (np.diff(rows[order]) != 1) | (rows[order][1:] % size == 0)
         runs = [run for run in np.split(order, np.flatnonzero(ends) + 1) if len(run)]
 
-        def read(some: list[np.ndarray]) -> None:
-            for run in some:
-                shard, first = divmod(int(rows[run[0]]), size)
-                key = f"{self.name}/{self.layout.key(shard)}"
-                if self.layout.is_stream:
-                    self._read_chunks(key, first, [values[position] for position in run])
-                else:
-                    values[run] = decode_whole(self.layout, self.folder.read(key))[first : first + len(run)]
+        def read(run: np.ndarray) -> None:
+            shard, first = divmod(int(rows[run[0]]), size)
+            key = f"{self.name}/{self.layout.key(shard)}"
+            if self.layout.is_stream:
+                self._read_chunks(key, first, [values[position] for position in run])
+            else:
+                values[run] = decode_whole(self.layout, self.folder.read(key))[first : first + len(run)]
 
-        threads = min(len(runs), values.nbytes // BYTES_A_THREAD) if self.folder.is_local else len(runs)
-        if threads > 1:
-            in_parallel(read, [runs[start::threads] for start in range(threads)])
-        else:
-            read(runs)
+        on_threads(self.folder, read, runs, values.nbytes)
         return values
 
     def _read_chunks(self, key: str, first: int, into: Sequence[np.ndarray]) -> None:
@@ -57,11 +55,23 @@ class ArrayReader:
             raise BadBytesError(f"{key} lacks a chunk")
         data = memoryview(self.folder.read(key, start, end))
         for row, (offset, length) in zip(into, places, strict=True):
-            _decompress(data[offset - start :][:length], row)
+            decompress(data[offset - start :][:length], row)
 
     def _read_places(self, key: str) -> np.ndarray:
         size = self.folder.size_of(key)  # not every server understands a range that counts from the end
-        return _places(self.layout, self.folder.read(key, max(size - _index_bytes(self.layout), 0), size))
+        return chunk_places(self.layout, self.folder.read(key, max(size - index_bytes(self.layout), 0), size))
+
+
+def on_threads(folder: Folder, read: Callable[[Item], None], items: Sequence[Item], total_bytes: int) -> None:
+    def read_each(some: Sequence[Item]) -> None:
+        for item in some:
+            read(item)
+
+    threads = min(len(items), total_bytes // BYTES_A_THREAD) if folder.is_local else len(items)
+    if threads > 1:
+        in_parallel(read_each, [items[start::threads] for start in range(threads)])
+    else:
+        read_each(items)
 
 
 def decode_whole(layout: ArrayLayout, data: bytes) -> np.ndarray:
@@ -69,8 +79,8 @@ def decode_whole(layout: ArrayLayout, data: bytes) -> np.ndarray:
     shape = (layout.shard_size, *layout.row_shape)
     try:
         if layout.dtype == "str":
-            return VLenUTF8().decode(Zstd().decode(_checked(data))).reshape(shape)
-        plain = _checked(data) if layout.dtype == "bool" else Zstd().decode(_checked(data))
+            return VLenUTF8().decode(Zstd().decode(checked(data))).reshape(shape)
+        plain = checked(data) if layout.dtype == "bool" else Zstd().decode(checked(data))
         return np.frombuffer(plain, layout.dtype).reshape(shape)
     except ValueError as error:
         raise BadBytesError("it is another array's chunk") from error
@@ -82,7 +92,7 @@ def decode_rows(layout: ArrayLayout, data: bytes) -> Iterator[np.ndarray | None]
         if not layout.is_stream:
             yield from decode_whole(layout, data)
             return
-        places = _places(layout, data[-_index_bytes(layout) :])
+        places = chunk_places(layout, data[-index_bytes(layout) :])
     except BadBytesError:
         yield from [None] * layout.shard_size
         return
@@ -90,29 +100,29 @@ def decode_rows(layout: ArrayLayout, data: bytes) -> Iterator[np.ndarray | None]
         row = np.broadcast_to(np.float16(layout.fill), layout.row_shape) if offset < 0 else None
         if row is None:
             with suppress(BadBytesError):
-                row = _decompress(memoryview(data)[offset:][:length], np.empty(layout.row_shape, layout.dtype))
+                row = decompress(memoryview(data)[offset:][:length], np.empty(layout.row_shape, layout.dtype))
         yield row
 
 
-def _index_bytes(layout: ArrayLayout) -> int:
-    return 16 * layout.shard_size + 4  # an offset and a length for each chunk, and then a checksum
+def index_bytes(layout: ArrayLayout) -> int:
+    return 16 * layout.shard_size * layout.chunks_a_row + 4  # each chunk's offset and length, and then a checksum
 
 
-def _places(layout: ArrayLayout, index: bytes) -> np.ndarray:
-    if len(index) != _index_bytes(layout):
+def chunk_places(layout: ArrayLayout, index: bytes) -> np.ndarray:
+    if len(index) != index_bytes(layout):
         raise BadBytesError("it is cut short")
-    return np.frombuffer(_checked(index), "<i8").reshape(-1, 2)
+    return np.frombuffer(checked(index), "<i8").reshape(-1, 2)
 
 
-def _decompress(chunk: memoryview, into: np.ndarray) -> np.ndarray:
+def decompress(chunk: memoryview, into: np.ndarray) -> np.ndarray:
     try:
-        Zstd().decode(_checked(chunk), into)
+        Zstd().decode(checked(chunk), into)
     except ValueError as error:
         raise BadBytesError("it is another array's chunk") from error
     return into
 
 
-def _checked(chunk: bytes | memoryview) -> np.ndarray:
+def checked(chunk: bytes | memoryview) -> np.ndarray:
     try:
         payload = CRC32C().decode(chunk)
     except (RuntimeError, ValueError) as error:

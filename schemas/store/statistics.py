@@ -17,6 +17,7 @@ from framesift.schemas.store.reader import Store
 Item = TypeVar("Item")
 
 MOST_VIDEOS, MOST_VALUES = 200, 2**26  # read of each stream
+MOST_SAMPLES = 32  # of a timeline, spread evenly over it
 NUMBER = re.compile(r"(\d+(?:,\d{3})*)")
 
 
@@ -68,13 +69,14 @@ class StreamSurvey:
 
 
 def survey_stream(store: Store, stream: str) -> StreamSurvey:
-    shape = store.recipe.shape_of(stream)
-    affordable = max(1, MOST_VALUES // math.prod(shape))
+    shape, sampler = store.recipe.streams[stream].shape, store.recipe.sampler
+    samples = MOST_SAMPLES if sampler.is_timeline else sampler.samples
+    affordable = max(1, MOST_VALUES // (samples * math.prod(shape)))
     ids = seeded_sample(store, min(MOST_VIDEOS, affordable))
 
     def read(video_id: str) -> np.ndarray | None:
         try:
-            return store.read([video_id], stream).reshape(-1, shape[-1])
+            return store.read([video_id], stream, min(samples, store.sample_count(video_id))).reshape(-1, shape[-1])
         except DamagedStoreError:
             return None
 

@@ -46,7 +46,7 @@ def verify(
         result.damaged |= found.lost
         result.damaged |= {i: f"it is in row {row}, which no record points to" for i, row in found.unrecorded.items()}
         if not found.lost:
-            result.damaged_files += [look.writer.key(name, found.shard) for name in found.bad_arrays]
+            result.damaged_files += [look.writer.key(*file) for file in found.bad_files]
     if repair and not result.is_sound:
         mend(look, findings, bad_files)
         look = Inspection(folder)

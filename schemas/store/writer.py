@@ -8,16 +8,16 @@ import itertools
 import json
 import random
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from framesift.schemas.features import LazyFeatures, VideoFeatures
-from framesift.schemas.io import Folder, in_parallel, retried
-from framesift.schemas.store import arrays, records
+from framesift.schemas.features import LazyFeatures, Samples, VideoFeatures
+from framesift.schemas.io import Folder, ahead, in_parallel, retried
+from framesift.schemas.store import arrays, records, timelines
 from framesift.schemas.store.header import METADATA, Header
 from framesift.schemas.store.index import (
     LOG,
@@ -33,6 +33,8 @@ from framesift.schemas.store.records import Record
 from framesift.schemas.store.shards import decode_rows
 
 CLAIMS = "claims"
+SAMPLES_CLAIM = "samples-"  # then a number: the arrays must be that long for some timeline
+FROM_RECORDS = {"video_id": "id", "sample_count": "samples"}  # the arrays that repeat a field, and the field
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,21 @@ class Outcome:
 
     record: Record
     features: VideoFeatures | LazyFeatures | None = None
+
+
+class Extent(NamedTuple):
+    """How large the arrays are."""
+
+    shards: int
+    samples: int  # 0 unless they hold timelines
+
+    def union(self, other: "Extent") -> "Extent":
+        return Extent(*map(max, self, other))
+
+
+class _Video(NamedTuple):
+    record: Record
+    arrays: Mapping[str, Samples]
 
 
 class StoreWriter:
@@ -68,20 +85,20 @@ class StoreWriter:
             outcomes = [outcome for outcome in outcomes if outcome.record.id not in settled]
             if not outcomes:
                 return []
-            stored = [(outcome.record, outcome.features.load()) for outcome in outcomes if outcome.features]
+            stored = [self._measured(outcome.record, outcome.features) for outcome in outcomes if outcome.features]
             facts = [outcome.record for outcome in outcomes if not outcome.features]
             if stored:
-                shard = self._write_shard(task, part, [features for _, features in stored])
-                facts += [
-                    replace(record, row=row, checksums=arrays.checksums(features.arrays()))
-                    for row, (record, features) in enumerate(stored, shard * self.header.shard_size)
-                ]
+                shard = self._write_shard(task, part, stored)
+                rows = itertools.count(shard * self.header.shard_size)
+                facts += [replace(record, row=next(rows)) for record, _ in stored]
             facts = [replace(record, job=job, shard=None, replaces=False) for record in facts]
             if append(self.folder, commit_name(job, task, part), facts):
                 break
         if stored:
             # A replacement shows only once `publish` hides the old row, so that plain readers don't see both.
-            valid = np.array([not record.replaces for record, _ in stored])
+            # Nor does a timeline show before the arrays are long enough for all of it.
+            room = self._make_room(max(record.samples for record, _ in stored))
+            valid = np.array([not record.replaces and record.samples <= room for record, _ in stored])
             self.folder.create(self.key("valid", shard), self.layouts["valid"].encode(valid))
         return facts
 
@@ -91,27 +108,28 @@ class StoreWriter:
         if index.is_published:
             return index
         in_use = self._shards_in_use(index)
-        self.grow(max(in_use, default=-1) + 1)
+        self.grow(max(in_use, default=-1) + 1, int(index.table["samples"].to_numpy().max(initial=0)))
         # A shard that no record points to can still have flags, if its commit was lost.
         self.write_valid(index, self._shards_of(index.unpublished_rows) | (self.claimed() - in_use))
         self.folder.sweep()
         write_snapshot(self.folder, index)
         return index
 
-    def grow(self, shards: int = 0) -> None:
-        """Makes the arrays long enough for that many shards, and for all that are claimed."""
-        written = -1
+    def grow(self, shards: int = 0, samples: int = 0) -> None:
+        """Makes the arrays large enough for that many shards and samples, and for all that is claimed."""
+        written = Extent(-1, -1)
         while True:
-            # Checked again after writing, in case we overwrote a longer length from another job.
-            needed = max(shards, max(self.claimed(), default=-1) + 1)
-            length = self.length()
-            if needed <= max(length, written):
+            # Checked again after writing, in case we overwrote a larger extent from another job.
+            claimed, most_samples = self._claims()
+            needed = Extent(max(shards, max(claimed, default=-1) + 1), max(samples, most_samples))
+            extent = written.union(self.extent())
+            if extent.union(needed) == extent:
                 return
-            self.write_metadata(written := needed)
+            self.write_metadata(written := extent.union(needed))
 
-    def write_metadata(self, shards: int) -> None:
+    def write_metadata(self, extent: Extent) -> None:
         # Only metadata is written: Zarr's own `resize` deletes shards when its handle is stale.
-        metadata = {name: layout.metadata(shards) for name, layout in self.layouts.items()}
+        metadata = {name: layout.metadata(*extent) for name, layout in self.layouts.items()}
         in_parallel(lambda name: self.folder.write(f"{name}/{METADATA}", metadata[name]), metadata)
         # With a consolidated copy, readers see all arrays grow at once, and don't list the log and warn about it.
         members = {name: json.loads(data) for name, data in metadata.items()}
@@ -166,19 +184,49 @@ class StoreWriter:
     def _shards_of(self, rows: np.ndarray) -> set[int]:
         return set(np.unique(rows // self.header.shard_size).tolist())
 
-    def _write_shard(self, task: int, part: int, videos: Sequence[VideoFeatures]) -> int:
-        rows = [video.arrays() | {"video_id": np.array(video.id, "T")} for video in videos]
+    def _measured(self, record: Record, features: VideoFeatures | LazyFeatures) -> _Video:
+        rows = features.arrays()
+        (samples,) = {row.shape[0] for row in rows.values()} if self.header.recipe.sampler.is_timeline else {0}
+        return _Video(replace(record, checksums=arrays.checksums(rows), samples=samples), rows)
+
+    def _write_shard(self, task: int, part: int, videos: Sequence[_Video]) -> int:
+        rows = {name: [getattr(video.record, field) for video in videos] for name, field in FROM_RECORDS.items()}
+        if not self.header.recipe.sampler.is_timeline:
+            rows |= {name: [video.arrays[name][:] for video in videos] for name in videos[0].arrays}
         # Encoded in this thread: glibc would keep a shard's worth of freed memory for each thread that ever did it.
-        files = {name: self.layouts[name].encode(np.stack([row[name] for row in rows])) for name in rows[0]}
+        files = {name: layout.encode(rows[name]) for name, layout in self.layouts.items() if name in rows}
 
         def write(shard: int) -> bool:
             claim = f"{CLAIMS}/{shard}"
             if self.folder.has(claim) or not self.folder.create(claim, uuid.uuid4().hex.encode()):
                 return False
             # Files with no claim are still somebody's: a copy of the store may have left the claims out.
-            return all(in_parallel(lambda name: self.folder.create(self.key(name, shard), files[name]), files))
+            if not all(in_parallel(lambda name: self.folder.create(self.key(name, shard), files[name]), files)):
+                return False
+            return all(ahead(lambda file: self.folder.create(*file), self._timeline_files(shard, videos), depth=4))
 
         return next(filter(write, self._shards_to_try(task, part)))
+
+    def _timeline_files(self, shard: int, videos: Sequence[_Video]) -> Iterator[tuple[str, bytes]]:
+        """Each is made when it is asked for, since all together may not fit in memory."""
+        longest = max(video.record.samples for video in videos)
+        for position, name in enumerate(arrays.numeric_names(self.header) if longest else ()):
+            layout = self.layouts[name]
+            for part in layout.parts(longest):
+                chunks = {
+                    place: timelines.encode_chunks(layout, part, rows[name], (record.checksums or [])[position])
+                    for place, (record, rows) in enumerate(videos)
+                }
+                yield self.key(name, shard, part), timelines.join_chunks(layout, chunks)
+
+    def _make_room(self, samples: int) -> int:
+        """Returns how many the arrays take. They double, and one writer does it, so that a fleet doesn't queue."""
+        if not samples:
+            return 0
+        claim = f"{CLAIMS}/{SAMPLES_CLAIM}{1 << (samples - 1).bit_length()}"
+        if samples > self.extent().samples and self.folder.create(claim, uuid.uuid4().hex.encode()):
+            self.grow()
+        return self.extent().samples
 
     def _shards_to_try(self, task: int, part: int) -> Iterator[int]:
         """The planned one, and then ever further past the arrays' end, which `publish` moves.
@@ -186,22 +234,30 @@ class StoreWriter:
         They are scattered, since a bucket takes one write a second to an object and a fleet would queue for the next.
         """
         yield task
-        end, scatter = max(self.length(), task + 1), random.Random(f"{task} {part}")
+        end, scatter = max(self.extent().shards, task + 1), random.Random(f"{task} {part}")
         for tries in itertools.count():
             yield end + scatter.randrange(8 << tries // 2)
 
-    def key(self, name: str, shard: int) -> str:
-        return f"{name}/{self.layouts[name].key(shard)}"
+    def key(self, name: str, shard: int, part: int = 0) -> str:
+        return f"{name}/{self.layouts[name].key(shard, part)}"
 
     def claimed(self) -> set[int]:
-        return {int(name) for name in self.folder.names(CLAIMS) if name.isdigit()}
+        return self._claims()[0]
+
+    def _claims(self) -> tuple[set[int], int]:
+        """The shards, and the most samples."""
+        names = self.folder.names(CLAIMS)
+        samples = (name.removeprefix(SAMPLES_CLAIM) for name in names if name.startswith(SAMPLES_CLAIM))
+        return set(map(int, filter(str.isdigit, names))), max(map(int, filter(str.isdigit, samples)), default=0)
 
     @retried  # for a read that comes back short
     def members(self) -> dict[str, Any]:
         """The group's copy of each array's metadata; none before the arrays exist."""
         return (json.loads(self.folder.read(METADATA)).get("consolidated_metadata") or {}).get("metadata", {})
 
-    def length(self) -> int:
-        """In shards; -1 before the arrays exist."""
-        members = self.members()
-        return members["valid"]["shape"][0] // self.header.shard_size if members else -1
+    def extent(self) -> Extent:
+        """-1 shards before the arrays exist."""
+        if not (members := self.members()):
+            return Extent(-1, 0)
+        rows, samples = members["timestamp"]["shape"]
+        return Extent(rows // self.header.shard_size, samples if self.header.recipe.sampler.is_timeline else 0)
