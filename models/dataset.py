@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import default_collate
 
 from framesift.schemas import Store, UsageError
 from framesift.schemas.io import Location
@@ -55,6 +57,16 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
                 values[~mask] = 0
             tensors["mask"] = mask
         return [{"id": video} | {name: rows[i] for name, rows in tensors.items()} for i, video in enumerate(ids)]
+
+    @staticmethod
+    def collate(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        """A `collate_fn` that pads. It is needed only behind a wrapper that takes one item at a time."""
+
+        def join(values: list[Any]) -> Any:
+            has_samples = isinstance(values[0], torch.Tensor) and values[0].ndim
+            return pad_sequence(values, batch_first=True) if has_samples else default_collate(values)
+
+        return {name: join([item[name] for item in items]) for name in items[0]}
 
     def _read(self, ids: list[str], name: str) -> torch.Tensor:
         values = torch.from_numpy(self.store.read(ids, name, self.samples))

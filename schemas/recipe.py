@@ -51,6 +51,8 @@ class Sampler(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         for kind in ("fps", "stride"):
             if (self.kind == kind) == (getattr(self, kind) is None):
                 raise ValueError(f'kind = "{kind}" and a number for {kind} go together')
+        if self.fps is not None:  # 1 would be read back as 1.0, which has another fingerprint
+            msgspec.structs.force_setattr(self, "fps", float(self.fps))
 
     @property
     def is_timeline(self) -> bool:

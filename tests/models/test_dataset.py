@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import torch
 import zarr
-from torch.utils.data import DataLoader
+from torch.utils.data import ConcatDataset, DataLoader
 
 from framesift.models import Dataset
 from framesift.schemas import UnknownVideoError, UsageError
 from tests.models.qa.made_up import make_store
+from tests.stores import TIMELINE, random_streams, write_store
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,20 @@ def test_some_videos_and_some_streams(small_store):
         Dataset(small_store, ["ghost"])
     with pytest.raises(UsageError, match="no stream 'audio'"):
         Dataset(small_store, streams=["audio"])
+
+
+def test_timelines_are_padded_and_masked(tmp_path):
+    videos = {f"v{samples}": random_streams(samples, samples=samples) for samples in (2, 40, 5)}
+    dataset = Dataset(write_store(tmp_path, videos, sampler=TIMELINE), videos)
+    assert dataset[2]["motion"].shape == (5, 6) and dataset[2]["mask"].all()
+    wrapped = DataLoader(ConcatDataset([dataset]), 3, collate_fn=Dataset.collate)
+    for (batch,) in (DataLoader(dataset, 3, num_workers=1, multiprocessing_context="fork"), wrapped):
+        assert batch["id"] == list(videos) and batch["mask"].sum(1).tolist() == [2, 40, 5]
+        real = np.concatenate([video["appearance"] for video in videos.values()])
+        assert np.array_equal(batch["appearance"][batch["mask"]], real)
+        assert not batch["appearance"][~batch["mask"]].any()
+    picked = Dataset(tmp_path, ["v2", "v40"], ["frame_index"], samples=4)
+    assert [item["frame_index"].tolist() for item in picked] == [[0, 0, 1, 1], [5, 15, 25, 35]]
 
 
 def test_the_package_loads_torch_late_and_beam_never():
