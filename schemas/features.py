@@ -11,7 +11,7 @@ from typing import IO, Protocol, Self
 
 import numpy as np
 
-from framesift.schemas.errors import FramesiftError
+from framesift.schemas.errors import FramesiftError, UsageError
 
 BLOCK_BYTES = 2**22  # as much of one video's stream as is held at once
 
@@ -130,6 +130,8 @@ def in_blocks(samples: Samples) -> Iterator[np.ndarray]:
 
 def evenly(samples: int, count: int) -> np.ndarray:
     """The middle sample of each of `count` equal parts. A short timeline repeats some."""
+    if count < 1:
+        raise UsageError(f"Can't pick {count} samples. Ask for at least 1.")
     return (2 * np.arange(count) + 1) * samples // (2 * count)
 
 

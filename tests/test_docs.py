@@ -5,6 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from framesift.cli.main import main
@@ -32,18 +33,25 @@ def blocks(page, language):
     return found
 
 
-def test_commands(monkeypatch):
-    for line in "".join(
-        block for page in ("extracting.md", "exchange.md") for block in blocks(page, "sh")
-    ).splitlines():
+def run_commands(monkeypatch, *pages):
+    for line in "".join(block for page in pages for block in blocks(page, "sh")).splitlines():
         monkeypatch.setattr(sys, "argv", shlex.split(line))
         with pytest.raises(SystemExit, match="^0$"):
             main()
 
 
-def test_python(capsys):
-    for code in blocks("python.md", "python") + blocks("store.md", "python"):
-        exec(code, {})
+def test_commands(monkeypatch):
+    run_commands(monkeypatch, "extracting.md", "exchange.md")
+
+
+def test_python(capsys, monkeypatch):
+    def names_after(code):
+        exec(code, names := {})
+        return names
+
+    run_commands(monkeypatch, "store.md")
+    *_, with_xarray, with_framesift = map(names_after, blocks("python.md", "python") + blocks("store.md", "python"))
+    assert np.array_equal(with_xarray["appearance"], with_framesift["store"]["v00.mp4"].appearance)
     assert "['v00.mp4' 'v01.mp4'] (2, 8, 4, 4, 512)" in capsys.readouterr().out
 
 

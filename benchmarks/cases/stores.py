@@ -15,7 +15,7 @@ from framesift.schemas import open_store
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.store import records
 from framesift.schemas.store.index import LOG, commit_name
-from tests.stores import write_store
+from tests.stores import TIMELINE, write_store
 
 VIDEOS = 2000
 OPENING = """
@@ -75,6 +75,28 @@ def reading(data, scratch):
     theirs = seconds(lambda: [array[row] for row in rows for array in arrays])
     ours = seconds(lambda: [opened.read([ids[r] for r in batch], k) for batch in rows.reshape(-1, 32) for k in shapes])
     yield Row("random reads, 32 at a time", len(rows) / ours, "videos/s", "plain zarr", len(rows) / theirs)
+
+
+def timelines(data, scratch):
+    """Twenty hours at one 768-wide sample a second, though the made-up store counts 25 of them to a second."""
+    rng = np.random.default_rng(0)
+    hour = rng.standard_normal((3600, 768), "f4").astype("f2")
+    ids = [f"{number:02d}.mp4" for number in range(20)]
+    store = open_store(write_store(scratch / "timelines", {video: {"appearance": hour} for video in ids}, 64, TIMELINE))
+    group = zarr.open_group(scratch / "timelines", mode="r")
+    plain, times = group["appearance"], group["timestamp"]
+    spans = list(zip(rng.integers(20, size=200).tolist(), rng.integers(3540, size=200).tolist(), strict=True))
+
+    def plain_minute(row, first):
+        start, end = np.searchsorted(times[row, :3600], [first / 25, (first + 60) / 25])
+        return plain[row, start:end]
+
+    theirs = seconds(lambda: [plain_minute(*span) for span in spans])
+    ours = seconds(lambda: [store.between(ids[row], first / 25, (first + 60) / 25) for row, first in spans])
+    yield Row("a minute of an hour's timeline", len(spans) / ours, "reads/s", "plain zarr", len(spans) / theirs, "1×")
+    theirs = seconds(lambda: [len(plain[row, :3600]) for row in range(20)])
+    ours = seconds(lambda: [len(block.values) for block in store.blocks("appearance")])
+    yield Row("every sample of 20 timelines", 72_000 / ours, "samples/s", "plain zarr", 72_000 / theirs, "1×")
 
 
 def index(data, scratch):

@@ -15,12 +15,16 @@ QuestionsFile = Annotated[str | None, Option(metavar="FILE", help="A question ta
 def export(
     store: str,
     out: Annotated[str, Argument(help="A folder.")],
-    format: Annotated[Literal["hcrn", "npy"], Option(help="Two HDF5 files, or NumPy files for each video.")] = "hcrn",
+    format: Annotated[
+        Literal["hcrn", "npy", "npz", "pth"], Option(help="Two HDF5 files, NumPy files for each video, or torch dicts.")
+    ] = "hcrn",
     questions: QuestionsFile = None,
     ids: Annotated[
         Literal["names", "rows"] | None, Option(help="Or number them as their files' names do, or from 0.")
     ] = None,
-    cells: Annotated[bool, Option(help="Keep a grid's cells, or average them.")] = True,
+    cells: Annotated[
+        bool | None, Option(help="Keep a grid's cells, or average them. Kept in hcrn, and in npy of fixed counts.")
+    ] = None,
     name: Annotated[str, Option(help="Start the HDF5 files' names with this, such as msvd-qa.")] = "",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the files of another export.")] = False,
 ) -> None:

@@ -75,7 +75,7 @@ class Store(Mapping[str, VideoFeatures]):
         return isinstance(name, str) and len(self._matches(name)) == 1
 
     def __getitem__(self, name: str) -> VideoFeatures:
-        return self._features(self.resolve(name), slice(None))
+        return self._features(name, np.arange(self.sample_count(name)))
 
     def between(self, name: str, start: float = 0, end: float = math.inf) -> VideoFeatures:
         """A video's samples from `start` up to `end`, in seconds. Of a timeline, no other features are read."""
@@ -84,7 +84,11 @@ class Store(Mapping[str, VideoFeatures]):
         if np.isnan(times := self.read([name], "timestamp")[0]).any():
             raise UsageError(f"The features of {name} were imported, so the store doesn't know their times.")
         first, last = np.searchsorted(times, [start, end])
-        return self._features(self.resolve(name), slice(first, last))
+        return self._features(name, np.arange(first, last))
+
+    def pick(self, name: str, count: int) -> VideoFeatures:
+        """So many of a video's samples, evenly. Of a timeline, no others are read."""
+        return self._features(name, evenly(self.sample_count(name), count))
 
     def resolve(self, name: str) -> str:
         """The id that an id, an id without its extension, a file name or a stem stands for."""
@@ -112,13 +116,11 @@ class Store(Mapping[str, VideoFeatures]):
         """
         if isinstance(names, str):
             raise UsageError(f"`read` takes a list of videos, such as [{names!r}].")
-        if pick is not None and pick < 1:
-            raise UsageError("`pick` must be at least 1.")
         layout, ids = self._layout(array), [self.resolve(name) for name in names]
-        if not layout.chunk_samples and not pick:
+        if not layout.chunk_samples and pick in (None, layout.row_shape[0]):
             return self._read(ids, array)
         counts = self._sample_counts[[self._positions[video_id] for video_id in ids]]
-        values = self._read_samples(ids, array, [evenly(count, pick) if pick else np.arange(count) for count in counts])
+        values = self._read_samples(ids, array, [np.arange(n) if pick is None else evenly(n, pick) for n in counts])
         shape = (len(ids), pick or counts.max(initial=0), *values.shape[1:])
         if len(values) == shape[0] * shape[1]:
             return values.reshape(shape)
@@ -225,9 +227,10 @@ class Store(Mapping[str, VideoFeatures]):
             raise UsageError(f"The store has no array {array!r}, only {', '.join(self._layouts)}.")
         return self._layouts[array]
 
-    def _features(self, video_id: str, part: slice) -> VideoFeatures:
-        streams = {stream: self.samples(video_id, stream)[part] for stream in self.recipe.streams}
-        frame_index, timestamp = (self.samples(video_id, array)[part] for array in ("frame_index", "timestamp"))
+    def _features(self, name: str, numbers: np.ndarray) -> VideoFeatures:
+        video_id, names = self.resolve(name), (*self.recipe.streams, "frame_index", "timestamp")
+        streams = {array: self._read_samples([video_id], array, [numbers]) for array in names}
+        frame_index, timestamp = streams.pop("frame_index"), streams.pop("timestamp")
         return VideoFeatures(video_id, streams, frame_index, timestamp)
 
     def _read_samples(self, ids: Sequence[str], array: str, numbers: Sequence[np.ndarray]) -> np.ndarray:

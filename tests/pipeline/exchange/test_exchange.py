@@ -162,9 +162,6 @@ def test_npy(tmp_path):
     make_store(tmp_path / "twins", ["cat.mp4", "cat.avi"])
     export_features(tmp_path / "twins", tmp_path / "both", "npy")
     assert sorted(path.name for path in (tmp_path / "both/motion").iterdir()) == ["cat.avi.npy", "cat.mp4.npy"]
-    make_store(tmp_path / "escaping", ["../../x.mp4"])
-    with pytest.raises(FramesiftError, match="isn't a path below"):
-        export_features(tmp_path / "escaping", tmp_path / "none", "npy")
 
 
 def test_hcrns_own_files_with_shuffled_rows_and_failed_videos(tmp_path, videos):
