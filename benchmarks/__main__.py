@@ -20,7 +20,7 @@ GROUPS = {
     for group in (
         extraction.interfaces, extraction.networks, extraction.start_up, extraction.recipes, extraction.growth,
         collections.collections, clips.clips,
-        sampling.sampling, sampling.long_video, stores.reading, stores.index, training.training,
+        sampling.sampling, sampling.long_video, stores.reading, stores.timelines, stores.index, training.training,
     )
 }  # fmt: skip
 
