@@ -35,8 +35,31 @@ def made_from(clip, path, height, duration, **options):
             frame.pts, frame.time_base, frame.pict_type = number, Fraction(1, RATE), 0
             out.mux(stream.encode(frame))
         out.mux(stream.encode())
+    return repeated(part, path, PART_SECONDS, duration)
+
+
+def joined(clips, path, duration):
+    """Real footage, one clip after another, at 360p and with x264's default settings."""
     with av.open(path, "w") as out:
-        for start in range(0, duration, PART_SECONDS):
+        stream = out.add_stream("libx264", RATE)
+        stream.width, stream.height, stream.thread_type = 640, 360, "FRAME"
+        for number, frame in enumerate(islice(_frames_of(cycle(clips)), RATE * duration)):
+            frame = frame.reformat(640, 360, "yuv420p")
+            frame.pts, frame.time_base, frame.pict_type = number, Fraction(1, RATE), 0
+            out.mux(stream.encode(frame))
+        out.mux(stream.encode())
+    return path
+
+
+def _frames_of(clips):
+    for clip in clips:
+        with av.open(clip) as source:
+            yield from source.decode(video=0)
+
+
+def repeated(part, path, part_seconds, duration):
+    with av.open(path, "w") as out:
+        for start in range(0, duration, part_seconds):
             with av.open(part) as source:
                 stream = out.streams[0] if out.streams else out.add_stream_from_template(source.streams[0])
                 for packet in source.demux():

@@ -10,10 +10,11 @@ from benchmarks.bare_decode import decode
 from benchmarks.harness import FRAMESIFT, Row, run, seconds
 from benchmarks.videos import clips_in, made_from, speed_set
 from framesift.models.backbones.spec import CLIP
+from framesift.pipeline.decoding.gallery import Gallery
 from framesift.pipeline.decoding.passes.scanning import scan_video
 from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.pool import DecoderPool
-from framesift.pipeline.decoding.reading import FRAME_BUDGET, Gallery, read_video
+from framesift.pipeline.decoding.reading import FRAME_BUDGET, read_video
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import Sampler
 
@@ -65,8 +66,9 @@ def _cost_of_events(case, paths):
 
 def _resizing_seconds(path):
     scan = scan_video(Footage(str(path)), FRAME_BUDGET, lambda: None)
-    gallery = Gallery(read_video(Footage(str(path)), Sampler(), {}).points, NEEDS, scan.orientation)
-    return seconds(lambda: gallery.fill((number, scan.kept[number]) for number in gallery.numbers))
+    points = read_video(Footage(str(path)), Sampler(), {}).points
+    gallery = Gallery(points.frame_index, points.frames, NEEDS, scan.outline.orientation, [slice(0, 8)])
+    return seconds(lambda: next(gallery.fill((number, scan.kept[number]) for number in gallery.numbers)))
 
 
 def long_video(data, scratch):

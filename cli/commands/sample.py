@@ -11,6 +11,8 @@ from framesift.cli.commands.flags import FrameFolders
 from framesift.cli.commands.keywords import with_flags
 from framesift.schemas.recipe import DEFAULT_SAMPLER, SamplerChanges
 
+TIMELINE_PICTURES = 24  # in a plot
+
 
 @with_flags(SamplerChanges)
 def sample(
@@ -22,18 +24,15 @@ def sample(
     **options: Any,
 ) -> None:
     """Show where a video's sample points fall. Needs no networks."""
-    from PIL import Image
-
     sampler = DEFAULT_SAMPLER.changed(cast(SamplerChanges, options))
-    found = pipeline.sample_video(video, sampler, pictures=bool(plot or frames), frame_folders=frame_folders)
+    pictures = bool(plot) and (TIMELINE_PICTURES if sampler.is_timeline else True)
+    found = pipeline.sample_video(
+        video, sampler, pictures=pictures, curve=bool(plot), frames=frames, frame_folders=frame_folders
+    )
     if plot:
         from framesift.cli.plots.sampling import plot_sampling
 
         plot_sampling(found, plot)
-    if frames:
-        frames.mkdir(parents=True, exist_ok=True)
-        for number, picture in enumerate(found.pictures):
-            Image.fromarray(picture).save(frames / f"sample-{number:03d}.png", compress_level=1)
     if as_json:
         lists = {key: getattr(found, key).tolist() for key in ("frame_index", "timestamp", "saliency")}
         print(json.dumps({"frames": found.frames, **lists}))

@@ -27,13 +27,17 @@ def plot_sampling(sampling: Sampling, path: Path) -> None:
     curve.plot(sampling.differences, color="0.75", linewidth=0.8, label="frame difference")
     curve.plot(sampling.saliency, color=CURVE, linewidth=2, label="saliency")
     edge = curve.get_xaxis_transform()
-    curve.vlines(sampling.frame_index, 0, 1, transform=edge, color=POINT, linewidth=1, label="sample point")
+    curve.vlines(
+        sampling.frame_index[sampling.pictured], 0, 1, transform=edge, color=POINT, linewidth=1, label="sample point"
+    )
+    if len(sampling.pictures) < len(sampling.frame_index):
+        curve.vlines(sampling.frame_index, 0, 0.04, transform=edge, color=POINT, linewidth=0.5)
     curve.set(xlabel="frame", ylabel="change", xlim=(-0.5, sampling.frames - 0.5), ylim=(0, sampling.plot_height))
     curve.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=3, frameon=False)
 
-    for number, picture in enumerate(sampling.pictures):
-        cell = figure.add_subplot(cells[1 + number // columns, number % columns])
+    for place, (number, picture) in enumerate(zip(sampling.pictured, sampling.pictures, strict=True)):
+        cell = figure.add_subplot(cells[1 + place // columns, place % columns])
         cell.imshow(ImageOps.contain(Image.fromarray(picture), (320, 320)))
         cell.set_title(f"frame {sampling.frame_index[number]}, {sampling.timestamp[number]:.2f} s", fontsize=9)
         cell.set_axis_off()

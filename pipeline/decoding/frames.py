@@ -1,9 +1,10 @@
 """Opens a file as a video and yields its frames, or says why it is no good."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 import av
 from av.container import InputContainer
@@ -33,6 +34,14 @@ ZERO_RUN = 512  # bytes; longer than any padding
 CUT = "the file is cut short; copy or download it again"
 DAMAGED_END = "its end is damaged or cut short; get it again, or re-encode it to keep what is left"
 TOO_LONG = f"it has more than {MAX_FRAMES:,} frames; split it into parts"
+
+
+class Limit(NamedTuple):
+    """A video with more of either is refused."""
+
+    frames: float
+    seconds: float
+    reason: str
 
 
 @contextmanager
@@ -69,7 +78,26 @@ def packets_of(stream: av.VideoStream) -> Iterator[av.Packet]:
     return cast(InputContainer, stream.container).demux(stream)
 
 
-def checked_frames(stream: av.VideoStream, packets: Iterable[av.Packet] | None = None) -> Iterator[av.VideoFrame]:
+def may_skip(stream: av.VideoStream) -> bool:
+    """Whether a frame that the decoder takes for unreferenced truly is. H.265's may serve a higher temporal layer."""
+    codec, header = stream.codec_context.name, stream.codec_context.extradata or b""
+    return codec == "h264" or (codec == "hevc" and len(header) > 21 and header[0] == 1 and header[21] >> 3 & 7 == 1)
+
+
+def skipping(
+    stream: av.VideoStream, packets: Iterable[av.Packet], is_unwanted: Callable[[av.Packet], bool]
+) -> Iterator[av.Packet]:
+    """Has the decoder pass over the unwanted frames that nothing refers to."""
+    was_passed = None
+    for packet in packets:
+        if (is_passed := is_unwanted(packet)) != was_passed:  # PyAV is slow to set it
+            stream.codec_context.skip_frame, was_passed = "NONREF" if is_passed else "DEFAULT", is_passed
+        yield packet
+
+
+def checked_frames(
+    stream: av.VideoStream, packets: Iterable[av.Packet] | None = None, starts_whole: bool = False
+) -> Iterator[av.VideoFrame]:
     """Every frame from here on, in display order. Each tells of its own damage through `patches`. A cut raises."""
     count, lost, is_after_gap, is_last_packet_short, is_last_packet_damaged = 0, 0, False, False, False
     has_no_zero_runs = stream.codec_context.name in ("h264", "hevc")  # so one is space that a download never filled
@@ -85,7 +113,7 @@ def checked_frames(stream: av.VideoStream, packets: Iterable[av.Packet] | None =
             continue  # repeats the previous frame; the decoder would take it for the end
         frames = _decoded(stream, packet)
         if frames is None:
-            lost += count > 0  # a capture may begin between key frames
+            lost += count > 0 or starts_whole  # a capture may begin between key frames
             is_last_packet_damaged = count > 0
             continue
         for frame in frames:
@@ -100,7 +128,7 @@ def checked_frames(stream: av.VideoStream, packets: Iterable[av.Packet] | None =
             held = frame
     if is_last_packet_short:
         raise BadVideoError(CUT)
-    if is_last_packet_damaged and last_packet and not _is_known_whole(stream, last_packet):
+    if is_last_packet_damaged and last_packet and (not is_known_whole(stream) or _ends_in_zeros(last_packet, 8)):
         raise BadVideoError(DAMAGED_END)
     if held:
         if lost:
@@ -119,18 +147,29 @@ def frame_period(stream: av.VideoStream) -> float:
 
 def claimed_frames(stream: av.VideoStream) -> float:
     """By the header, so only a hint."""
-    seconds = (cast(InputContainer, stream.container).duration or 0) / av.time_base
-    return stream.frames or seconds * (stream.average_rate or 0)
+    return stream.frames or _claimed_seconds(stream) * (stream.average_rate or 0)
 
 
-def check_length(stream: av.VideoStream, footage: Footage, heartbeat: Heartbeat) -> None:
+def check_length(stream: av.VideoStream, footage: Footage, heartbeat: Heartbeat, limit: Limit | None = None) -> None:
     """Refuses an endless video without decoding it. A header may overstate, so its packets are counted."""
-    if claimed_frames(stream) > MAX_FRAMES:
-        with open_video(footage) as again:
-            for count, _ in enumerate(packets_of(again)):
-                heartbeat()
-                if count > MAX_FRAMES:
-                    raise BadVideoError(TOO_LONG)
+    for frames, seconds, reason in filter(None, (Limit(MAX_FRAMES, math.inf, TOO_LONG), limit)):
+        if claimed_frames(stream) > frames or _claimed_seconds(stream) > seconds:
+            with open_video(footage) as again:
+                ticks, tick = 0, float(again.time_base or 0)
+                for count, packet in enumerate(packets_of(again)):
+                    heartbeat()
+                    if count > frames or ticks * tick > seconds:
+                        raise BadVideoError(reason)
+                    ticks += 0 if packet.is_discard else packet.duration or 0
+
+
+def is_known_whole(stream: av.VideoStream) -> bool:
+    """Whether the container would tell of a cut. In others, damage to the last frame is the only sign."""
+    return stream.container.format.name.startswith(("mov", "matroska", "avi"))
+
+
+def _claimed_seconds(stream: av.VideoStream) -> float:
+    return (cast(InputContainer, stream.container).duration or 0) / av.time_base
 
 
 def _decoded(stream: av.VideoStream, packet: av.Packet) -> list[av.VideoFrame] | None:
@@ -162,11 +201,6 @@ def _decoded_alone(stream: av.VideoStream, packet: av.Packet) -> list[av.VideoFr
 
 def _ends_in_zeros(packet: av.Packet, count: int = ZERO_RUN) -> bool:
     return memoryview(packet)[-count:] == bytes(count)
-
-
-def _is_known_whole(stream: av.VideoStream, last_packet: av.Packet) -> bool:
-    """In other files, damage to the last frame is the only sign of a cut."""
-    return stream.container.format.name.startswith(("mov", "matroska", "avi")) and not _ends_in_zeros(last_packet, 8)
 
 
 def _open_container(path: str, start: bytes) -> InputContainer:

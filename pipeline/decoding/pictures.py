@@ -56,12 +56,15 @@ class LumaRows:
         top, bottom = crop.top, first.height - crop.bottom
         step = max((bottom - top) // LUMA_ROWS, 1)
         self.window = np.s_[top + step // 2 : bottom : step, crop.left : first.width - crop.right]
-        self.reformatter = VideoReformatter()
+        self.reformatter: VideoReformatter | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"reformatter": None}
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
         if (frame.width, frame.height, frame.format.name) != (self.width, self.height, self.format):
             check_size(frame.width, frame.height)
-            matrix = readable_matrix(frame)
+            matrix, self.reformatter = readable_matrix(frame), self.reformatter or VideoReformatter()
             frame = self.reformatter.reformat(frame, self.width, self.height, self.format, threads=1, **matrix)
         return _pixels(frame.planes[0])[self.window]
 
@@ -113,8 +116,8 @@ class Resizer:
         if not (self.need.crop and (size := self.need.size)):
             return self._upright(frame, self.shape)
         frame = self._without_far_ends(frame)
-        width, height = self._shown_width(frame), frame.height
-        scale = size / Fraction(min(width, height))
+        width, height = self._shown_width(frame), Fraction(frame.height)
+        scale = size / min(width, height)
         picture = self._upright(frame, (int(width * scale), int(height * scale)))
         top, left = ((side - size) // 2 for side in picture.shape[1:])  # rounded as transformers' processors do
         return picture[:, top : top + size, left : left + size]

@@ -1,15 +1,19 @@
 """Where a video's sample points go. `saliency` is section 3.2 of the MSTR paper."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from framesift.pipeline.decoding.events import NEW_SHOT, event_differences, lasting_part, shot_shares
+from framesift.pipeline.decoding.frames import Limit
 from framesift.pipeline.decoding.pictures import mean_differences
 from framesift.schemas import BadVideoError
 from framesift.schemas.recipe import Framing, Sampler
 
 MAX_TIMELINE = 1_000_000  # samples of one video: 11 days at one a second
+TOO_MANY = f"its timeline would have more than {MAX_TIMELINE:,} samples; take fewer, or split it into clips"
+WIDEST_WINDOW = 10_000  # frames, for an estimate that must not be too low
 EVENT_WINDOW = 6  # enough to bridge repeated frames, and short enough to keep points inside a brief event
 
 
@@ -56,6 +60,7 @@ def events(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
 
 
 SAMPLERS = {sampler.__name__: sampler for sampler in (events, saliency, uniform, hcrn)}
+BY_DIFFERENCES = ("events", "saliency")  # the others need only to know how many frames there are, and when
 
 
 def curve(differences: np.ndarray, sampler: Sampler) -> np.ndarray:
@@ -102,7 +107,7 @@ def at_rate(times: np.ndarray, end: float, fps: float) -> np.ndarray:
     The filter makes nothing of a video shorter than half a tick. Here that has one sample.
     """
     ticks = np.floor(np.append(times, end) * fps + 0.5 + 1e-9)  # the slack keeps rounding from deciding ties
-    check_samples(ticks[-1])
+    _check_samples(ticks[-1])
     return np.searchsorted(ticks[:-1], np.arange(max(ticks[-1], 1)), "right") - 1
 
 
@@ -110,12 +115,17 @@ def in_windows(frames: int, stride: int, window: range) -> np.ndarray:
     """The points whose whole windows start at 0, `stride` and so on. A video shorter than a window has one."""
     if frames < len(window):
         return np.array([min(-window.start, frames // 2)])
-    check_samples((frames - len(window)) // stride + 1)
+    _check_samples((frames - len(window)) // stride + 1)
     return np.arange(0, frames - len(window) + 1, stride) - window.start
 
 
-def check_samples(count: float) -> None:
+def limit_for(sampler: Sampler) -> Limit | None:
+    """The length at which a timeline surely has too many samples, so that decoding it would be a waste."""
+    if sampler.fps:
+        return Limit(math.inf, (MAX_TIMELINE + 1) / sampler.fps, TOO_MANY)
+    return Limit(MAX_TIMELINE * sampler.stride + WIDEST_WINDOW, math.inf, TOO_MANY) if sampler.stride else None
+
+
+def _check_samples(count: float) -> None:
     if count > MAX_TIMELINE:
-        raise BadVideoError(
-            f"its timeline would have more than {MAX_TIMELINE:,} samples; take fewer, or split it into clips"
-        )
+        raise BadVideoError(TOO_MANY)

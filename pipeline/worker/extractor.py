@@ -13,18 +13,21 @@ from msgspec.structs import replace
 from framesift.models.hardware import resolve_devices, usable_cores, usable_memory
 from framesift.models.runtime.network import fastest_precision
 from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, OutdatedError
+from framesift.pipeline.decoding.passes.seeking import MisledError
 from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.pool import DecoderPool
-from framesift.pipeline.decoding.reading import FRAME_BUDGET, Reading
+from framesift.pipeline.decoding.reading import FRAME_BUDGET, PIECES_AT_ONCE, Reading
 from framesift.pipeline.inputs.clips import SharedFiles
 from framesift.pipeline.inputs.files import storable
 from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.sources import at_rate
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker.lanes import Inference, coarsest
+from framesift.pipeline.worker.pieces import Piecework, piece_size
 from framesift.pipeline.worker.reuse import EarlierStore, Reused
 from framesift.schemas import Recipe, Record, VideoFeatures, open_store
 from framesift.schemas.errors import BadVideoError, DecoderError, FramesiftError, WrongPlaceError
+from framesift.schemas.features import LazyFeatures
 from framesift.schemas.io import Location, absolute, explain, is_passing, retried
 from framesift.schemas.store.header import Precision
 from framesift.schemas.store.writer import Outcome
@@ -52,11 +55,14 @@ class Extractor:
         self.decoders = DecoderPool(decoders, min(FRAME_BUDGET, memory // decoders - DECODER_BYTES // 2))
         precision = settings.precision or fastest_precision(devices[0])
         self.inference = Inference(self.recipe.streams, devices, precision, decoders)
-        # Each thread holds one video's pixels, so their number bounds memory.
-        pixels = self.recipe.sampler.samples * sum(3 * len(s.offsets) * s.size**2 for s in self.recipe.streams.values())
+        # Each thread holds one video's pixels, or a few pieces of a timeline's, so their number bounds memory.
+        sample_bytes = sum(3 * len(s.offsets) * s.size**2 for s in self.recipe.streams.values())
+        self.piece = piece_size(sample_bytes) if self.recipe.sampler.is_timeline else 0
+        pixels = sample_bytes * (PIECES_AT_ONCE * self.piece or self.recipe.sampler.samples)
         useful = 2 * decoders + 8 * sum(device.type == "cuda" for device in devices)
         self.concurrency = max(min(useful, memory // (4 * pixels)), 1)
         self.threads = ThreadPoolExecutor(self.concurrency, "framesift")
+        self.piecework = Piecework(self.decoders, self.inference, self.concurrency, self.spent)
 
     def load_networks(self) -> Precision:
         """Loads those that every video will need, and returns the precision that they run in."""
@@ -102,6 +108,7 @@ class Extractor:
 
     def __exit__(self, *error: object) -> None:
         self.threads.shutdown(wait=False, cancel_futures=True)
+        self.piecework.close()
         self.decoders.close()
         self.inference.close()
         self.files.close()
@@ -118,16 +125,23 @@ class Extractor:
             except BadVideoError as error:
                 return replace(video, status="rejected", reason=str(error)), None, reused
 
-    def _decode(self, footage: Footage, reused: Reused) -> tuple[Reading, Reused]:
+    def _decode(self, footage: Footage, reused: Reused, is_thorough: bool = False) -> tuple[Reading, Reused]:
+        """A long timeline is inferred here too, while its file is at hand, and comes back among the ready streams."""
         needs = {name: need for name, need in self.needs.items() if name not in reused.streams}
         if reused.points and reused.points.decoding_version == DECODING_VERSION and not needs:
             return Reading(reused.points, {}), reused
         try:
-            reading, seconds = self.decoders.read(footage, reused.points or self.recipe.sampler, needs)
+            where = reused.points or self.recipe.sampler
+            reading, seconds = self.decoders.read(footage, where, needs, self.piece, is_thorough)
+            self.spent("decoding", seconds)
+            if not reading.stretches:
+                return reading, reused
+            streams, precision = self.piecework.run(reading.stretches)
         except OutdatedError:
             return self._decode(footage, Reused())
-        self.spent("decoding", seconds)
-        return reading, reused
+        except MisledError:
+            return self._decode(footage, reused, is_thorough=True)
+        return reading, Reused(reading.points, {**reused.streams, **streams}, coarsest([precision, reused.precision]))
 
     def _infer(self, video: Record, reading: Reading, reused: Reused) -> Outcome:
         inferred, points = self.inference.run(reading.pixels), reading.points
@@ -135,8 +149,8 @@ class Extractor:
         precision = coarsest([inferred.precision, reused.precision])
         record = replace(video, status="stored", frames=points.frames, duration=points.duration, precision=precision)
         record = replace(record, patched_frames=points.patched_frames, decoding_version=DECODING_VERSION)
-        streams = inferred.streams | reused.streams
-        return Outcome(record, VideoFeatures(video.id, streams, points.frame_index, points.timestamp))
+        features = LazyFeatures(video.id, {**inferred.streams, **reused.streams}, points.frame_index, points.timestamp)
+        return Outcome(record, features if self.piece else features.load())
 
     def _failure(self, error: Exception) -> str:
         if isinstance(error, FileNotFoundError):

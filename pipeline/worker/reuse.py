@@ -1,19 +1,19 @@
 """What a new store can take over from an earlier one: its sample points and unchanged streams."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import cast
 
-import numpy as np
-
 from framesift.pipeline.decoding.reading import Points
 from framesift.schemas import DamagedStoreError, Recipe, Record, Store
+from framesift.schemas.features import Samples
 from framesift.schemas.store.header import Precision
 
 
 @dataclass(frozen=True)
 class Reused:
     points: Points | None = None
-    streams: dict[str, np.ndarray] = field(default_factory=dict)
+    streams: Mapping[str, Samples] = field(default_factory=dict)
     precision: Precision = "float32"
 
 

@@ -4,7 +4,7 @@ import heapq
 import math
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +15,15 @@ import av
 from av.container import InputContainer
 
 from framesift.pipeline.decoding.damage.blemishes import note_patches, patches
-from framesift.pipeline.decoding.frames import Heartbeat, checked_frames, frame_period, open_video, packets_of
+from framesift.pipeline.decoding.frames import (
+    Heartbeat,
+    checked_frames,
+    frame_period,
+    may_skip,
+    open_video,
+    packets_of,
+    skipping,
+)
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import BadVideoError
 from framesift.schemas.clips import Span
@@ -86,15 +94,15 @@ def _by_seeking(stream: av.VideoStream, footage: Footage, start: float, heartbea
         return None
     origin, tick = first[1].pts, float(stream.time_base or 0)
     # An AVI's key frame can be stamped too early, so it must not be needed itself.
-    start -= MAX_REORDERING * frame_period(stream) * _is_stamped_as_decoded(stream)
-    if start <= 0 or origin is None or not _runs_forward(stream, footage, heartbeat):
+    start -= MAX_REORDERING * frame_period(stream) * is_stamped_as_decoded(stream)
+    if start <= 0 or origin is None or not runs_forward(stream, footage, heartbeat):
         return chain([first], frames)
     for lead in LEADS:
         with suppress(av.FFmpegError, BadVideoError, StopIteration):
             cast(InputContainer, stream.container).seek(origin + int(max(start - lead, 0) / tick), stream=stream)
             packets: Iterator[av.Packet] = dropwhile(lambda packet: not packet.is_keyframe, packets_of(stream))
-            if stream.codec_context.name == "h264" and stream.container.format.name.startswith(STAMPED_IN_ORDER):
-                packets = _hurried(stream, packets, origin + start / tick)
+            if may_skip(stream) and stream.container.format.name.startswith(STAMPED_IN_ORDER):
+                packets = skipping(stream, packets, _is_overtaken(origin + start / tick))
             # Frames that are shown before their key frame may need earlier ones.
             shown = dropwhile(lambda frame: not frame.key_frame, checked_frames(stream, packets))
             frames = _with_times(stream, shown, origin)
@@ -103,30 +111,31 @@ def _by_seeking(stream: av.VideoStream, footage: Footage, start: float, heartbea
     return None
 
 
-def _hurried(stream: av.VideoStream, packets: Iterable[av.Packet], until: float) -> Iterator[av.Packet]:
-    """Has the decoder pass over frames that nothing refers to, where a later one also comes before the clip."""
-    latest, was_passed = -math.inf, None
-    for packet in packets:
-        is_passed = packet.pts is not None and packet.pts < latest
+def _is_overtaken(until: float) -> Callable[[av.Packet], bool]:
+    """Whether a frame that is shown later, and still before the clip, has come already."""
+    latest = -math.inf
+
+    def is_overtaken(packet: av.Packet) -> bool:
+        nonlocal latest
         if packet.pts is not None and packet.pts <= until:
             latest = max(latest, packet.pts)
-        if is_passed != was_passed:  # PyAV is slow to set it
-            stream.codec_context.skip_frame, was_passed = "NONREF" if is_passed else "DEFAULT", is_passed
-        yield packet
+        return packet.pts is not None and packet.pts < latest
+
+    return is_overtaken
 
 
 def _with_times(stream: av.VideoStream, frames: Iterable[av.VideoFrame], origin: int | None) -> Timed:
     """Where stamps are missing, or start again as in joined recordings, a frame lasts the usual time."""
     tick, period = float(stream.time_base or 0), frame_period(stream)
     time, previous = None, origin
-    for frame in _restamped(frames) if _is_stamped_as_decoded(stream) else frames:
+    for frame in _restamped(frames) if is_stamped_as_decoded(stream) else frames:
         step = None if frame.pts is None or previous is None else (frame.pts - previous) * tick
         time = (step or 0) if time is None else time + (period if step is None or step < 0 else step)
         previous = frame.pts
         yield time, frame
 
 
-def _is_stamped_as_decoded(stream: av.VideoStream) -> bool:
+def is_stamped_as_decoded(stream: av.VideoStream) -> bool:
     return stream.container.format.name == "avi" and stream.codec_context.has_b_frames
 
 
@@ -143,7 +152,7 @@ def _restamped(frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
             yield waiting.popleft()
 
 
-def _runs_forward(stream: av.VideoStream, footage: Footage, heartbeat: Heartbeat) -> bool:
+def runs_forward(stream: av.VideoStream, footage: Footage, heartbeat: Heartbeat) -> bool:
     if stream.container.format.name.startswith(STAMPED_IN_ORDER):
         return True
     status = os.stat(footage.path)

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from framesift.pipeline.decoding import frames
-from framesift.pipeline.decoding.passes import scanning
+from framesift.pipeline.decoding.passes import scanning, seeking
 from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.reading import read_video
 from framesift.pipeline.inputs.footage import Footage
@@ -203,9 +203,10 @@ def test_all_eight_orientations(container, angle, mirror, tmp_path):
 def test_two_passes_give_what_one_does(kind, monkeypatch):
     one_pass = read(kind, PAPER)
     if kind.name not in ("raw.h264", "raw.hevc"):  # which can't seek
-        monkeypatch.delattr(scanning, "frames_from_start")
+        monkeypatch.delattr(seeking, "open_frames")
     monkeypatch.setattr(scanning, "claimed_frames", lambda stream: 0)  # so that it starts out keeping them
     two_passes = read(kind, PAPER, budget=300_000)
+    monkeypatch.undo()
     given_points = read_video(Footage(str(kind)), one_pass.points, PAPER)
     for other in (two_passes, given_points):
         assert np.array_equal(other.points.timestamp, one_pass.points.timestamp)
@@ -223,7 +224,7 @@ def test_a_long_video_is_not_held_and_its_second_pass_is_short(tmp_path):
     path = Footage(str(write_video(tmp_path / "long.mp4", footage(0, 1500, 48, 32))))
     scan, decoded = scanning.scan_video(path, 100_000, lambda: None), []
     assert scan.kept is None
-    picked = list(scanning.scanned_frames(path, scan, [5, 700, 701, 1499], lambda: decoded.append(1)))
+    picked = list(seeking.chosen_frames(path, scan.outline, [5, 700, 701, 1499], lambda: decoded.append(1)))
     assert [round(frame.time * 25) for _, frame in picked] == [5, 700, 701, 1499]
     assert len(decoded) < 50
 
@@ -243,7 +244,7 @@ def test_the_limit_on_length_goes_by_real_frames(awkward, monkeypatch):
     monkeypatch.setattr(frames, "MAX_FRAMES", 50)
     with pytest.raises(BadVideoError, match="split it"):
         read(awkward / "live.webm")
-    monkeypatch.delattr(scanning, "checked_frames")  # where the header tells, nothing is decoded
+    monkeypatch.delattr(scanning, "begin_outline")  # where the header tells, nothing is decoded
     with pytest.raises(BadVideoError, match="split it"):
         read(awkward / "h264_bframes.mp4")
 
