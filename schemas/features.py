@@ -135,6 +135,12 @@ def evenly(samples: int, count: int) -> np.ndarray:
     return (2 * np.arange(count) + 1) * samples // (2 * count)
 
 
+def picked(video: VideoFeatures, count: int) -> VideoFeatures:
+    some = evenly(len(video.frame_index), count)
+    streams = {name: values[some] for name, values in video.streams.items()}
+    return VideoFeatures(video.id, streams, video.frame_index[some], video.timestamp[some])
+
+
 def largest_magnitude(values: np.ndarray) -> np.float16:
     """Of float16 values; NaN if any is. Comparing their bits is many times faster than NumPy's own float16."""
     return (values.view(np.uint16) & 0x7FFF).max().view(np.float16)

@@ -19,7 +19,7 @@ from framesift.schemas.store.writer import StoreWriter
 from tests.archives import files_in, write_archive, write_frames
 from tests.pipeline.conftest import assert_same
 from tests.servers import cloud_storage, serving_files
-from tests.stores import new_writer, random_streams, start_job, stored, write_store
+from tests.stores import TIMELINE, new_writer, random_streams, start_job, stored, write_store
 from tests.videos import footage
 
 
@@ -91,6 +91,17 @@ def test_a_stores_whole_life_in_the_cloud_through_passing_errors(cloud, videos, 
     assert extract(f"{cloud.url}/videos", store).extracted == 1
     assert_same(store, expected)
     assert open_store(store).info()["bytes"] > 10_000
+
+
+def test_timelines_are_read_in_parts_and_mended(cloud):
+    videos = {"long": random_streams(0, samples=1100), "short": random_streams(1, samples=3)}
+    location = write_store(f"{cloud.url}/timelines", videos, sampler=TIMELINE)
+    assert np.array_equal(open_store(location).between("long", 40, 42).motion, videos["long"]["motion"][1000:1050])
+    cloud.filesystem.rm_file("bucket/timelines/motion/c/0/1/0")
+    with pytest.raises(DamagedStoreError):
+        open_store(location)["long"]
+    assert list(verify(location, repair=True).damaged) == ["long"]
+    assert np.array_equal(open_store(location)["short"].motion, videos["short"]["motion"])
 
 
 def test_a_create_is_exclusive(cloud):

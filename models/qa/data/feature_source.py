@@ -24,9 +24,9 @@ class FeatureSource:
     ) -> None:
         if place not in PLACES:
             raise UsageError(f"Features can't be kept in {place!r}. Choose from {', '.join(PLACES)}.")
-        self.store, self.device, self.condense = store, device, model.condense
+        self.store, self.device, self.condense, self.samples = store, device, model.condense, model.samples
         self.rows = {video: row for row, video in enumerate(sorted(set(videos)))}
-        stored = {name: torch.from_numpy(store.read(videos[:1], name)) for name in model.streams}
+        stored = {name: torch.from_numpy(store.read(videos[:1], name, self.samples)) for name in model.streams}
         self.shapes = {name: self.condense(values).shape[1:] for name, values in stored.items()}
         self.read_at_once = max(1, READ_BYTES // sum(2 * math.prod(values.shape[1:]) for values in stored.values()))
         self.video_bytes = 2 * sum(map(math.prod, self.shapes.values()))
@@ -40,6 +40,7 @@ class FeatureSource:
     def holds(self, store: Store, videos: Sequence[str], model: QaModel) -> bool:
         """Whether it has all that the model would read."""
         reads_alike = model.streams == list(self.shapes) and model.condense is self.condense
+        reads_alike &= model.samples == self.samples
         return store is self.store and reads_alike and self.rows.keys() >= set(videos)
 
     def take(self, videos: Sequence[str]) -> dict[str, Tensor]:
@@ -52,7 +53,8 @@ class FeatureSource:
 
     def _read(self, videos: Sequence[str], name: str) -> Iterator[Tensor]:
         for start in range(0, len(videos), self.read_at_once):
-            yield self.condense(torch.from_numpy(self.store.read(videos[start : start + self.read_at_once], name)))
+            some = videos[start : start + self.read_at_once]
+            yield self.condense(torch.from_numpy(self.store.read(some, name, self.samples)))
 
     def _read_all(self) -> dict[str, Tensor]:
         videos = list(self.rows)

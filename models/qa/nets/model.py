@@ -61,6 +61,7 @@ class QaModel(nn.Module):
     def __init__(self, problem: Problem, options: Any, embedding: TextEncoder) -> None:
         super().__init__()
         self.task, self.options, self.embedding = problem.task, options, embedding
+        self.samples = problem.samples  # of each video; a timeline's are picked evenly
 
     @staticmethod
     def condense(features: Tensor) -> Tensor:

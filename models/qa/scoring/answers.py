@@ -12,6 +12,7 @@ from framesift.models.qa.nets.model import Attention
 from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.tasks import ChoiceTask, Ranking
 from framesift.schemas import FramesiftError, UsageError, VideoFeatures
+from framesift.schemas.features import picked
 from framesift.schemas.io import Location
 from framesift.schemas.questions.choices import split_choices
 from framesift.schemas.questions.question import Question, check_texts, words
@@ -69,6 +70,7 @@ def answer(
         raise UsageError("`answer` takes features, such as store[id]. For a video file, use framesift.pipeline.ask.")
     run, where = open_run(run), resolve_devices(device)[0]
     row, model = pose(run, question, choices, top), run.best_model(where)
+    video = picked(video, model.samples) if run.recipe.sampler.is_timeline else video
     for name in model.streams:
         shape = run.recipe.shape_of(name)
         if name not in video.streams or video.streams[name].shape != shape:

@@ -44,7 +44,7 @@ def review(
     marked = list(zip((row for row in asked if row.video in store), evaluation.predictions, strict=True))
 
     def case(row: Question) -> Case:
-        given = answer(run, store[row.video], row.question, row.choices, device=device)
+        given = answer(run, store.pick(row.video, run.recipe.sampler.samples), row.question, row.choices, device=device)
         return Case(row, given, (selection.seen or {}).get(row.video) == "train")
 
     def some(correct: bool) -> list[Case]:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from framesift.models import answer, evaluate, train
 from framesift.pipeline import ask, import_features
 from framesift.schemas import FramesiftError, open_store
-from tests.models.qa.made_up import SMALL, SMALL_TMCF, make_questions, make_store
-from tests.stores import write_store
+from tests.models.qa.made_up import SMALL, SMALL_TMCF, assert_same_weights, make_questions, make_store
+from tests.stores import TIMELINE, random_streams, write_store
 
 HCRN, AMU = {"appearance": (16, 8), "motion": (6,)}, {"appearance": (8,), "motion": (6,)}
 MSTR, TMCF = SMALL | {"epochs": 10, "batch_size": 4, "learning_rate": 0.005}, SMALL_TMCF | {"epochs": 6}
@@ -51,6 +51,21 @@ def test_imported_features_train_but_cannot_be_made_for_a_new_video(tmp_path, sh
     assert answer(run, store["v1"], "What colour is it?").answer == "green"
     with pytest.raises(FramesiftError, match="trained on imported features.*models.answer"):
         ask(run, tmp_path / "new.mp4", "What colour is it?")
+
+
+@pytest.mark.parametrize(("place", "samples"), [("memory", 8), ("stream", 3)])
+def test_timelines_train_as_their_evenly_picked_samples_do(tmp_path, place, samples):
+    videos = {f"v{number}": random_streams(number, samples=1 + 3 * number) for number in range(40)}
+    middles = (np.arange(samples) + 0.5) / samples
+    picks = {
+        v: {name: each[(middles * len(each) + 1e-9).astype(int)] for name, each in videos[v].items()} for v in videos
+    }
+    long = open_store(write_store(tmp_path / "long", videos, sampler=replace(TIMELINE, samples=samples)))
+    short, settings = open_store(write_store(tmp_path / "short", picks)), SMALL | {"epochs": 1, "features": place}
+    ours, theirs = (train(store, QUESTIONS, f"{store.folder}-run", **settings) for store in (long, short))
+    assert_same_weights(ours, theirs)
+    assert evaluate(ours, long).figure == evaluate(theirs, short).figure
+    assert answer(ours, long["v9"], "Which way?").top == answer(theirs, short["v9"], "Which way?").top
 
 
 @pytest.mark.parametrize("settings", [MSTR, TMCF], ids=["mstr", "tmcf"])
