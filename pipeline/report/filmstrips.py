@@ -4,7 +4,7 @@ import base64
 import io
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from PIL import Image
 
 from framesift.pipeline.report.charts import Chart, saliency_chart
 from framesift.pipeline.report.originals import NoFramesError, Originals
+from framesift.schemas.features import evenly
 from framesift.schemas.io import ahead, printable
 
 log = logging.getLogger("framesift")
@@ -55,10 +56,12 @@ def _filmstrip(originals: Originals, video_id: str) -> Filmstrip:
         found = originals.sampling(video_id)
     except NoFramesError as error:
         return Filmstrip(problem=str(error))
-    shown = shown_samples(len(found.pictures))
+    # Of a timeline, the samples that a run reads. Marks for all of them would make the chart a solid block.
+    picked = evenly(len(found.frame_index), originals.store.recipe.sampler.samples)
+    pictures, shown = dict(zip(found.pictured, found.pictures, strict=True)), picked[shown_samples(len(picked))]
     return Filmstrip(
-        chart=saliency_chart(found),
-        pictures=[_small(found.pictures[sample]) for sample in shown],
+        chart=saliency_chart(replace(found, frame_index=found.frame_index[picked])),
+        pictures=[_small(pictures[sample]) for sample in shown],
         captions=[f"{found.frame_index[sample]} · {found.timestamp[sample]:.1f} s" for sample in shown],
     )
 

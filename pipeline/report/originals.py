@@ -74,12 +74,13 @@ class Originals:
 
     def _decode(self, footage: Footage, record: Record) -> Sampling:
         frame_index, timestamp = (self.store.read([record.id], name)[0] for name in ("frame_index", "timestamp"))
-        found = sample_file(footage, self.store.recipe.sampler)
+        sampler = self.store.recipe.sampler
+        found = sample_file(footage, sampler, sampler.samples)
         if found.frames != record.frames:
             raise NoFramesError(f"It now decodes to {found.frames:,} frames, not the {record.frames:,} that it had.")
         if np.array_equal(found.frame_index, frame_index):
             return found
         # Another build of FFmpeg can round differently, and so move a point.
         points = Points(found.frames, record.duration or 0, frame_index, timestamp)
-        _, pictures = read_picked(footage, points)
+        _, pictures = read_picked(footage, points, sampler.samples)
         return replace(found, frame_index=frame_index, timestamp=timestamp, pictures=pictures)

@@ -6,7 +6,7 @@ import numpy as np
 
 from framesift.pipeline.report.charts import value_histogram, video_histogram
 from framesift.schemas import Store
-from framesift.schemas.store.statistics import durations, rejects_by_reason, survey_stream
+from framesift.schemas.store.statistics import MOST_SAMPLES, durations, rejects_by_reason, survey_stream
 
 
 def store_view(store: Store) -> dict[str, Any]:
@@ -16,6 +16,7 @@ def store_view(store: Store) -> dict[str, Any]:
         "recipe": store.recipe,
         "rejects": rejects_by_reason(store),
         "lengths": _lengths(durations(store)),
+        "most_samples": MOST_SAMPLES,
         "streams": {name: _stream(store, name) for name in store.recipe.streams} if store else {},
     }
 

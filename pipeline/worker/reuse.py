@@ -6,7 +6,7 @@ from typing import cast
 
 from framesift.pipeline.decoding.reading import Points
 from framesift.schemas import DamagedStoreError, Recipe, Record, Store
-from framesift.schemas.features import Samples
+from framesift.schemas.features import Samples, Spool
 from framesift.schemas.store.header import Precision
 
 
@@ -30,9 +30,10 @@ class EarlierStore:
             return Reused()
         names = self.streams if old.precision == "float32" or not self.only_float32 else []
         try:
-            rows = {name: self.store.read([old.id], name)[0] for name in ("frame_index", "timestamp", *names)}
+            frame_index, timestamp = (self.store.read([old.id], name)[0] for name in ("frame_index", "timestamp"))
+            # Copied now, a block at a time, so that damage is found while the video can still be decoded instead.
+            rows = {name: Spool.copy_of(self.store.samples(old.id, name)) for name in names}
         except DamagedStoreError:
             return Reused()
-        frame_index, timestamp = rows.pop("frame_index"), rows.pop("timestamp")
         points = Points(old.frames, old.duration, frame_index, timestamp, old.patched_frames, old.decoding_version)
         return Reused(points, rows, cast(Precision, old.precision) if rows else "float32")
