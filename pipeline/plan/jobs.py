@@ -19,6 +19,7 @@ from framesift.schemas.store.index import Index, append, plan_name, read_log_fil
 from framesift.schemas.store.writer import StoreWriter
 
 TASK_BYTES = 2**30  # large videos make small tasks, which spread over more workers
+TIMELINE_TASKS, LEAST_TASK_BYTES = 256, 2**20
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,11 @@ def start_job(
 
 def write_plan(plan: JobPlan, writer: StoreWriter) -> bool:
     """Gives each task a shard. False when another job has planned since the index was read."""
-    tasks = zip(_in_tasks(plan.todo, writer.header.shard_size), writer.free_shards(plan.index), strict=False)
+    tasks = zip(
+        _in_tasks(plan.todo, writer.header.shard_size, _task_bytes(plan, writer)),
+        writer.free_shards(plan.index),
+        strict=False,
+    )
     planned = [replace(record, shard=shard) for videos, shard in tasks for record in videos]
     if not (facts := [*planned, *plan.moved, *plan.withdrawn]):
         return True
@@ -109,7 +114,15 @@ def finish_job(job: Job) -> Index:
     return index
 
 
-def _in_tasks(videos: Sequence[Record], shard_size: int) -> Iterator[list[Record]]:
+def _task_bytes(plan: JobPlan, writer: StoreWriter) -> int:
+    """A timeline's work grows with its video's length, so even a few such videos are worth spreading."""
+    if not writer.header.recipe.sampler.is_timeline:
+        return TASK_BYTES
+    total = sum({file_of(video.source): video.size for video in plan.todo}.values())
+    return min(max(total // TIMELINE_TASKS, LEAST_TASK_BYTES), TASK_BYTES // 4)
+
+
+def _in_tasks(videos: Sequence[Record], shard_size: int, task_bytes: int) -> Iterator[list[Record]]:
     """A file's clips stay together, so that one worker fetches it."""
     by_file = defaultdict(list)
     for video in videos:
@@ -117,7 +130,7 @@ def _in_tasks(videos: Sequence[Record], shard_size: int) -> Iterator[list[Record
     task: list[Record] = []
     size = 0
     for clips in by_file.values():
-        if task and (len(task) + len(clips) > shard_size or size >= TASK_BYTES):
+        if task and (len(task) + len(clips) > shard_size or size >= task_bytes):
             yield task
             task, size = [], 0
         task += clips

@@ -133,6 +133,20 @@ def assert_shows(pictures, video, frame_index):
     assert [np.abs(frames - picture).mean((1, 2, 3)).argmin() for picture in pictures] == list(frame_index)
 
 
+def test_timelines_show_the_samples_that_a_run_reads(store, tmp_path, report):
+    extract(None, tmp_path / "store", regenerate_from=store, fps=10, motion="none")
+    table = [
+        Question(video, "What?", "this", split=split)
+        for video, split in zip(VIDEOS, ("train", "test", "val"), strict=True)
+    ]
+    page = report(tmp_path / "store", run=train(tmp_path / "store", table, tmp_path / "run", epochs=1, **SMALL))
+    assert page["recipe"].facts().items() >= {"fps": "10", "samples in all": "31"}.items()
+    assert page["recipe"].facts()["gives"].startswith("T×2×2×512")
+    picked = open_store(tmp_path / "store").pick("crash", 8).frame_index
+    assert_shows(page["sampling"].all("article")[1].pictures(), store.parent / "videos/crash.mp4", picked)
+    assert_shows(page["right"].pictures()[:4], store.parent / "videos/crash.mp4", picked[:4])
+
+
 def test_the_page_agrees_with_the_store_and_its_videos(store, report):
     videos, progress = open_store(store), []
     page = report(videos, on_progress=lambda *now: progress.append(now))
