@@ -65,17 +65,26 @@ def model_file(place: str, names: Sequence[str], is_fresh: bool = False) -> tupl
                 return place, path
         raise MissingFileError(f"There is no file {Path(place, names[0])}.")
     repository, revision = _repository(place)
-    path = (None if is_fresh else _cached(place, names)) or _download_first(repository, revision, names, is_fresh)
-    return f"{HUB}{repository}@{path.parent.name}", path
+    cached = _cached(place, names)
+    # A later name waits for the Hub's word that it lacks the earlier ones, or machines would choose differently.
+    found = next(iter(cached.values()), None)
+    if is_fresh or found is None:
+        try:
+            found = _download_first(repository, revision, names, is_fresh)
+        except FramesiftError:
+            if is_fresh or (found := next(filter(None, cached.values()), None)) is None:
+                raise
+    return f"{HUB}{repository}@{found.parent.name}", found
 
 
 def checked_model_file(place: str, names: Sequence[str]) -> tuple[Path, str]:
     """A `model_file` and its checksum. A download must have the one that the Hub gives for it."""
-    if at_hand := _cached(place, names) if place.startswith(HUB) else model_file(place, names)[1]:
-        return at_hand, checksum_of(at_hand)
+    is_folder = not place.startswith(HUB)
+    at_hand = {} if is_folder else _cached(place, names)
     for is_second_try in (False, True):  # the first may only find a damaged copy in the cache
         commit, path = model_file(place, names, is_second_try)
-        actual, expected = checksum_of(path), _published_checksum(commit, path.name)
+        actual = checksum_of(path)
+        expected = "" if is_folder or at_hand.get(path.name) else _published_checksum(commit, path.name)
         if actual.startswith(expected):
             return path, actual
         path.unlink()
@@ -111,12 +120,13 @@ def _repository(place: str) -> tuple[str, str | None]:
     return repository, revision or None
 
 
-def _cached(place: str, names: Sequence[str]) -> Path | None:
+def _cached(place: str, names: Sequence[str]) -> dict[str, Path | None]:
+    """None for a file that is not in the cache. One that the repository is known to lack is left out."""
     from huggingface_hub import try_to_load_from_cache
 
     repository, revision = _repository(place)
-    found = (try_to_load_from_cache(repository, name, revision=revision) for name in names)
-    return next((Path(path) for path in found if isinstance(path, str)), None)
+    found = {name: try_to_load_from_cache(repository, name, revision=revision) for name in names}
+    return {name: Path(path) if path else None for name, path in found.items() if isinstance(path, str | None)}
 
 
 def _download_first(repository: str, revision: str | None, names: Sequence[str], is_fresh: bool) -> Path:

@@ -178,7 +178,7 @@ class RecipeChanges(SamplerChanges, total=False):
     grid: Annotated[int | None, Flag("Appearance cells a side: 1, 2, 4 or 7.", shown="4; none for hf:")]
     crop: Annotated[Literal["none", "center"] | None, Flag("Resize whole frames, or crop.", shown="the network's")]
     spacing: Annotated[int | None, Flag("Frames from one picture of a clip to the next.", shown="the network's")]
-    appearance: Annotated[str | None, Flag("See `framesift backbones`; hf:OWNER/NAME; timm:NAME; or none.")]
+    appearance: Annotated[str | None, Flag("See `framesift backbones`; hf:OWNER/NAME; FILE.py; or none.")]
     motion: Annotated[str | None, Flag("The same, or torchvision:NAME.")]
     appearance_weights: Annotated[Location | None, Flag("A path, a URL, or `random` for seeded weights.")]
     motion_weights: Annotated[Location | None, Flag("The same.")]

@@ -1,12 +1,14 @@
 """The backbones, by the names that recipes use. A name and its numbers never change once released."""
 
+import threading
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from importlib.metadata import entry_points
 
 from torch import nn
 
-from framesift.models.backbones import adapters, hcrn
+from framesift.models.backbones import adapters, hcrn, user_files
 from framesift.models.backbones.c3d import C3D
 from framesift.models.backbones.differences import over_differences
 from framesift.models.backbones.hf import backbone as hf
@@ -35,6 +37,9 @@ BUILT_IN = {
 PLUG_INS = "framesift.backbones"
 
 _known: dict[str, tuple[str, Backbone]] = {name: (name, backbone) for name, backbone in BUILT_IN.items()}
+_by_file: dict[user_files.UserFile, dict[str, Backbone]] = {}
+_running_a_file = threading.RLock()
+_registered_by_file: ContextVar[dict[str, Backbone]] = ContextVar("registered_by_file")
 
 
 def register_backbone(
@@ -54,11 +59,27 @@ def register_backbone(
     """
     if name in (*BUILT_IN, IMPORTED, "none") or ":" in name:
         raise UsageError(f"The name {name!r} is taken, or has a colon in it. Choose another for your backbone.")
-    _known[name] = name, adapters.from_module(module, size, frames, mean, std)
+    backbone = adapters.from_module(module, size, frames, mean, std)
+    if (of_file := _registered_by_file.get(None)) is not None:
+        of_file[name] = backbone
+    else:
+        _known[name] = name, backbone
+
+
+def named_by_user(name: str) -> tuple[str, str | None]:
+    """The name with its path in full, and a Python file's checksum now. Being named is what lets a file run."""
+    if name.startswith(hf.PREFIX):
+        return hf.full_name(name), None
+    if name in _known or not (parts := user_files.split(name)):
+        return name, None
+    file = user_files.allow(parts[0])
+    _by_file.pop(file, None)  # the weights that it loads may be newer
+    return ":".join(filter(None, parts)), file.checksum
 
 
 def find_backbone(name: str) -> Backbone:
-    return look_up(name)[1]
+    """For a name that the user has typed."""
+    return look_up(*named_by_user(name))[1]
 
 
 def backbone_of(stream: Stream) -> Backbone:
@@ -76,6 +97,8 @@ def look_up(name: str, definition: str | None = None, grid: int | None = None) -
         return name, replace(look_up(name, named.definition, grid)[1], checkpoint=named.checkpoint)
     if name in _known:
         return _known[name]
+    if parts := user_files.split(name):
+        return name, _from_file(user_files.pinned(parts[0], definition), parts[1])
     if library == "timm":
         full_name, backbone = adapters.from_timm(model)
         _known[name] = _known[f"timm:{full_name}"] = f"timm:{full_name}", backbone
@@ -88,7 +111,26 @@ def look_up(name: str, definition: str | None = None, grid: int | None = None) -
     if name not in _known:
         raise UsageError(
             f"Unknown network {name!r}. Use one that `framesift backbones` lists, hf:OWNER/NAME, timm:NAME, "
-            "torchvision:NAME or none. A module of your own must be registered first, "
-            "with framesift.models.register_backbone."
+            "torchvision:NAME or none. For a module of your own, name a Python file that calls "
+            "framesift.models.register_backbone, or call that first."
         )
     return _known[name]
+
+
+def _from_file(file: user_files.UserFile, name: str | None) -> Backbone:
+    with _running_a_file:
+        if file not in _by_file:
+            token = _registered_by_file.set({})
+            try:
+                user_files.run(file)
+                _by_file[file] = _registered_by_file.get()
+            finally:
+                _registered_by_file.reset(token)
+        backbones = _by_file[file]
+    if not backbones:
+        raise UsageError(f"{file.path} defines no backbone. It must call framesift.models.register_backbone.")
+    if name is None and len(backbones) == 1:
+        (name,) = backbones
+    if name is None or name not in backbones:
+        raise UsageError(f"{file.path} registers {', '.join(backbones)}. Choose one, as {file.path}:NAME.")
+    return replace(backbones[name], definition=f"{file.checksum}:{name}")

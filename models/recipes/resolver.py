@@ -6,14 +6,14 @@ import msgspec
 import numpy as np
 
 from framesift.models.backbones.hf import backbone as hf
-from framesift.models.backbones.registry import backbone_of, look_up
+from framesift.models.backbones.registry import look_up, named_by_user
 from framesift.models.backbones.spec import Backbone
 from framesift.models.backbones.weights import fetch_weights
 from framesift.models.downloads import HUB
 from framesift.models.recipes.drafts import RecipeDraft, StreamDraft, as_draft, is_recipe_file, read_draft
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.io import Location, absolute, redact
-from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe, RecipeChanges, Stream
+from framesift.schemas.recipe import IMPORTED, RANDOM_WEIGHTS, Recipe, RecipeChanges, Stream
 
 DEFAULT_RECIPE = "mstr"
 DEFAULT_GRID = 4
@@ -74,8 +74,8 @@ def resolve_recipe(
 
 def _draft(base: Recipe | Location, known: Recipe | None) -> RecipeDraft:
     if isinstance(base, Recipe):
-        for stream in base.streams.values():
-            backbone_of(stream)  # says so when the features were imported
+        if any(stream.network == IMPORTED for stream in base.streams.values()):
+            look_up(IMPORTED)  # says why there is nothing to run
         return msgspec.convert(base, RecipeDraft, from_attributes=True)
     if str(base) in RECIPES:
         draft = msgspec.convert(RECIPES[str(base)], RecipeDraft)
@@ -88,7 +88,12 @@ def _draft(base: Recipe | Location, known: Recipe | None) -> RecipeDraft:
             f"Unknown recipe {redact(str(base))!r}. Use {', '.join(RECIPES)}, "
             "or the path of a .toml, .yaml or .json file."
         )
-    return read_draft(base)
+    draft = read_draft(base)
+    for stream in draft.streams.values():
+        # A pinned stream was copied from some store, and a file at a URL is somebody else's word.
+        if not stream.definition and "://" not in absolute(base):
+            stream.network, stream.definition = named_by_user(stream.network)
+    return draft
 
 
 def _apply(changes: dict[str, Any], streams: dict[str, Any]) -> None:
@@ -112,12 +117,13 @@ def _apply(changes: dict[str, Any], streams: dict[str, Any]) -> None:
 
 def _with_network(old: dict[str, Any], network: str) -> dict[str, Any]:
     """Naming the network that a stream has already changes nothing, except that files on this machine are read anew."""
-    is_hf = network.startswith(hf.PREFIX)
-    name = hf.full_name(network) if is_hf else look_up(network)[0]
+    name, definition = named_by_user(network)
+    is_hf = name.startswith(hf.PREFIX)
+    name = name if is_hf or definition else look_up(name)[0]
     if name != old.get("network"):
-        return {"network": name, "grid": None if is_hf else old.get("grid")}
-    if hf.is_folder(name):
-        return old | {"definition": None, "checksum": None}
+        return {"network": name, "definition": definition, "grid": None if is_hf else old.get("grid")}
+    if definition or hf.is_folder(name):
+        return old | dict.fromkeys(["checksum", "size", "resample"]) | {"definition": definition}
     return old
 
 

@@ -1,8 +1,9 @@
 """From a job's options, checked, to what every worker is told."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
+from framesift.models.backbones import user_files
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.pipeline.inputs.frame_folders.rates import check_rate
 from framesift.pipeline.plan.options import ExtractOptions, FeatureOptions
@@ -20,6 +21,14 @@ class WorkerSettings:
     earlier_store: str | None = None  # whose sample points and streams are reused where they still hold
     reuse_only_float32: bool = False
     frame_folders: float | None = None  # for videos that no plan knows; a planned one has its rate in its source
+
+    def __getstate__(self) -> tuple[dict[str, Any], set[user_files.UserFile]]:
+        """Workers may run the Python files that the job's submitter may, and no others."""
+        return vars(self), user_files.allowed_in(self.recipe)
+
+    def __setstate__(self, state: tuple[dict[str, Any], set[user_files.UserFile]]) -> None:
+        vars(self).update(state[0])
+        user_files.allowed.update(state[1])
 
 
 def checked(options: ExtractOptions, store: Folder) -> ExtractOptions:

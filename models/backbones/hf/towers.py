@@ -32,8 +32,10 @@ def build_tower(
             ignore_mismatched_sizes=True,  # so that they are reported, and refused below
             output_loading_info=True,
         )
-    if lacking := sorted({*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}):
-        raise MisfitError(f"it has no {lacking[0]} of shape {tuple(model.state_dict()[lacking[0]].shape)}")
+    lacking = {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
+    for key, values in model.state_dict().items():
+        if key in lacking and values.is_floating_point():  # a batch norm's counter is never used
+            raise MisfitError(f"it has no {key} of shape {tuple(values.shape)}")
     _keep_constants_as_buffers(model)
     return model.eval().requires_grad_(False)
 
@@ -46,8 +48,13 @@ def _cut_down(whole: Any, without: Sequence[str], read: Read) -> Any:
         for part in without:
             setattr(self, part, None)
 
-    members = {"__init__": __init__, "__module__": whole.__module__, "encode": whole.forward, "forward": read}
-    return type(whole.__name__, (whole,), members)
+    def _init_weights(self: nn.Module, module: nn.Module) -> None:
+        """Fills in a layer's constants. For the whole model, it would reach for parts that are gone."""
+        if module is not self:
+            whole._init_weights(self, module)
+
+    members = {"__init__": __init__, "_init_weights": _init_weights, "encode": whole.forward, "forward": read}
+    return type(whole.__name__, (whole,), members | {"__module__": whole.__module__})
 
 
 def _keep_constants_as_buffers(model: nn.Module) -> None:
