@@ -2,6 +2,8 @@ from .backbones.registry import register_backbone as register_backbone
 from .dataset import Dataset as Dataset
 from .qa.compare.comparison import Comparison as Comparison, compare as compare
 from .qa.run import Run as Run, open_run as open_run
+from .qa.run_files import run_info as run_info
 from .qa.scoring.answers import Answer as Answer, answer as answer
 from .qa.scoring.evaluation import Evaluation as Evaluation, evaluate as evaluate
+from .qa.scoring.unanswered import predict as predict
 from .qa.training.trainer import train as train

@@ -55,6 +55,9 @@ def write_data():
     extract("YouTubeClips", "store.zarr")
     shutil.copytree("store.zarr", "vgg.zarr")
     Path("questions.csv").write_text("video,question,answer\n" + "".join(f"video{n},Who?,a{n}\n" for n in range(4)))
+    Path("labels.csv").write_text("video,label\n" + "".join(f"video{n},a{n}\n" for n in range(4)))
+    Path("new_questions.csv").write_text("video,question\nvideo0,Who?\n")
+    Path("new_videos.txt").write_text("video0\n")
 
     for folder in ("msvd-qa", "msrvtt-qa", "tgif-qa"):
         Path(folder).mkdir()

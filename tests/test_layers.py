@@ -77,6 +77,7 @@ def test_tests_and_benchmarks_do_not_import_each_other_both_ways():
     [
         "import framesift.pipeline.decoding.process",
         "from framesift.cli.main import app; app(['info', 'tests/fixtures/store-v1.zarr'], standalone_mode=False)",
+        "from framesift.cli.main import app; app(['info', 'tests/models/qa/data/run_0_2_0'], standalone_mode=False)",
     ],
 )
 def test_decoders_and_info_load_nothing_heavy(code):

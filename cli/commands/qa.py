@@ -1,17 +1,18 @@
-"""The commands of question answering: `questions import`, `train`, `evaluate` and `ask`."""
+"""The commands of question answering: `questions import`, `train`, `evaluate`, `predict` and `ask`."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from framesift.cli.commands import flags
 from framesift.cli.commands.keywords import with_flags
 from framesift.cli.console import messages
 from framesift.models.qa.settings import TrainingOptions
-from framesift.schemas.io import printable
+from framesift.schemas.io import printable, redact
 
 
 def import_(
@@ -57,7 +58,7 @@ def evaluate(
     as_json: flags.AsJson = False,
     device: flags.Device = "auto",
 ) -> None:
-    """Score a run, by question type, beside a guess that never sees the video."""
+    """Score a run, with a 95% range, beside the best that can be done without the video."""
     from framesift.cli.commands.qa_text import describe_report
     from framesift.models.qa.scoring import evaluation
     from framesift.pipeline.report.caveats import caveats
@@ -72,10 +73,34 @@ def evaluate(
         messages.print(caveat)
 
 
+def predict(
+    run_dir: flags.RunArgument,
+    store: flags.StoreArgument,
+    questions: Annotated[
+        str, Argument(metavar="QUESTIONS", help="A table that needs no answers. For a classifier, a list of videos.")
+    ],
+    out: Annotated[str, Argument(metavar="OUT", help="The table to write: .csv, .xlsx, .jsonl or .parquet.")],
+    skip_missing: Annotated[
+        bool, Option("--skip-missing", help="Leave the prediction empty where the video isn't in the store.")
+    ] = False,
+    device: flags.Device = "auto",
+) -> None:
+    """Answer a table of questions, and write it with the predictions added."""
+    from framesift import models
+
+    rows = models.predict(run_dir, store, questions, out, skip_missing=skip_missing, device=device)
+    print(printable(f"Wrote {len(rows):,} rows to {redact(out)}."))
+
+
 def ask(
     run_dir: flags.RunArgument,
-    video: Annotated[str, Argument(metavar="VIDEO", help="Any video file.")],
-    question: Annotated[str, Argument(metavar="QUESTION", help="In quotes.")],
+    video: Annotated[str, Argument(metavar="VIDEO", help="Any video file, or with --store its id.")],
+    questions: Annotated[
+        list[str] | None, Argument(metavar="QUESTION...", help="Each in quotes. A classifier takes none.")
+    ] = None,
+    store: Annotated[
+        str | None, Option("--store", metavar="STORE", help="Read the video's features from here.")
+    ] = None,
     choices: Annotated[
         list[str] | None, Option(metavar="A|B|C", help="For a multiple-choice run. Separate with |, or repeat.")
     ] = None,
@@ -85,19 +110,31 @@ def ask(
     device: flags.Device = "auto",
     frame_folders: flags.FrameFolders = None,
 ) -> None:
-    """Answer a question about a video file."""
+    """Answer questions about a video file, or about a stored video."""
+    questions, choices = questions or [""], choices or []
+    if len(questions) > 1 and all(re.fullmatch(r"[\w',]+", each, re.ASCII) for each in questions[:-1]):
+        raise BadParameter("put each question in quotes", param_hint="QUESTION")
+    if plot and (store or len(questions) > 1):
+        raise BadParameter("it draws one question about a video file, with no --store", param_hint="--plot")
     from framesift import models, pipeline
-    from framesift.cli.commands.qa_text import describe_answer
+    from framesift.cli.commands.qa_text import describe_answers
 
-    run, choices = models.open_run(run_dir), choices or []
-    offered = choices[0] if len(choices) == 1 else choices
-    answer = pipeline.ask(run, video, question, offered, top=top, device=device, frame_folders=frame_folders)
-    if answer.unknown_words:
-        messages.print(f"No training question had these words: {', '.join(answer.unknown_words)}")
-    print(json.dumps(answer.summary(), indent=2) if as_json else printable(describe_answer(answer)))
+    run, offered = models.open_run(run_dir), choices[0] if len(choices) == 1 else choices
+    if not run.sees_video:
+        if plot:
+            raise BadParameter("a blind model looks at no frames", param_hint="--plot")
+        messages.print("This run is blind, so the video makes no difference.")
+    answers = pipeline.ask(
+        run, video, questions, offered, store=store, top=top, device=device, frame_folders=frame_folders
+    )
+    if unknown := dict.fromkeys(word for answer in answers for word in answer.unknown_words):
+        messages.print(f"No training question had these words: {', '.join(unknown)}")
+    summaries = [{"question": answer.question} | answer.summary() for answer in answers]
+    as_data = summaries if len(answers) > 1 else answers[0].summary()
+    print(json.dumps(as_data, indent=2) if as_json else printable(describe_answers(answers)))
     if plot:
         from framesift.cli.plots.answer import plot_answer
 
         plot_answer(
-            answer, pipeline.sample_video(video, run.recipe.sampler, frame_folders=frame_folders).pictures, plot
+            answers[0], pipeline.sample_video(video, run.recipe.sampler, frame_folders=frame_folders).pictures, plot
         )

@@ -7,11 +7,12 @@ from rich import progress
 
 from framesift.cli.console import messages
 from framesift.models.qa.compare.comparison import Comparison
-from framesift.models.qa.run import CURVES, HISTORY, Run
+from framesift.models.qa.run import Run
+from framesift.models.qa.run_files import CURVES, HISTORY
 from framesift.models.qa.scoring.answers import Answer
 from framesift.models.qa.scoring.evaluation import Evaluation
 from framesift.models.qa.training.trainer import TrainingProgress
-from framesift.pipeline.report.caveats import SKIPPED, caveats, counted, not_held_out
+from framesift.pipeline.report.caveats import SKIPPED, caveats, certainty, counted, not_held_out, prior_name, verdict
 from framesift.schemas.io import printable
 from framesift.schemas.questions.splits import files_of
 
@@ -49,6 +50,7 @@ def describe_run(run: Run) -> str:
     videos = run.manifest.videos
     if videos and (shared := {*files_of(videos["train"]).values()} & {*files_of(videos["val"]).values()}):
         lines.append(f"The table has {len(shared):,} videos in both training and validation, so this is not held out.")
+    lines += counted(run.manifest.counts.get("text_only"), "were learned from their text, without their videos.")
     lines += counted(run.manifest.counts["skipped"], SKIPPED)
     return "\n".join(lines)
 
@@ -61,23 +63,37 @@ def describe_report(report: Evaluation) -> str:
     lines = [f"{'':<{width}}  questions  {report.metric:>8}  without video"]
     lines += [f"{name:<{width}}  {n:>9,}  {figure:>8{style}}  {prior:>13{style}}" for name, n, figure, prior in rows]
     lines += [f"{name.replace('_', ' ')}: {figure:{style}}" for name, figure in report.other_figures.items()]
-    return "\n".join(lines + caveats(report))
+    return "\n".join(lines + certainty(report) + caveats(report))
 
 
 def comparison_notes(comparison: Comparison) -> str:
     seeds = len(comparison.seeds)
     spread = f"Mean ± standard deviation over {seeds} seeds" if seeds > 1 else "One seed, so no spread"
-    notes = not_held_out(comparison)
+    first, notes = comparison.variants[0].name, []
+    for row in comparison.variants:
+        notes.append(f"{row.name} against {prior_name(comparison)}: {verdict(row.difference, comparison.metric)}")
+    for row in comparison.variants[1:]:
+        notes.append(f"{row.name} against {first}: {verdict(row.differences[first], comparison.metric)}")
+    notes += not_held_out(comparison)
     notes += counted(comparison.skipped, "were skipped for all variants, because a store lacks their videos.")
-    return "\n".join([f"{spread}, on {comparison.questions:,} test questions.", *notes])
+    tested = f"{comparison.questions:,} test questions about {comparison.groups:,} videos or groups"
+    return printable("\n".join([f"{spread}, on {tested}.", *notes]))
 
 
-def describe_answer(answer: Answer) -> str:
+def describe_answers(answers: list[Answer]) -> str:
+    if len(answers) == 1:
+        return _describe_answer(answers[0])
+    return "\n\n".join(f"{answer.question}\n{_describe_answer(answer)}" for answer in answers)
+
+
+def _describe_answer(answer: Answer) -> str:
     ranked = (f"  {probability:6.1%}  {text}" for text, probability in answer.top if probability is not None)
     return "\n".join([answer.answer, *ranked])
 
 
 def _describe_start(now: TrainingProgress) -> str:
-    counts = ", ".join(f"{count:,} {name}" for name, count in now.run.manifest.counts.items() if count)
+    counts = ", ".join(
+        f"{count:,} {name.replace('_', ' ')}" for name, count in now.run.manifest.counts.items() if count
+    )
     verb = "Training" if now.epoch == 1 else "Resuming"
     return f"{verb} {now.run.settings.model} on the task {now.run.settings.task}. Questions: {counts}."

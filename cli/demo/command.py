@@ -24,7 +24,7 @@ def demo(
     from framesift.cli.demo.scenes import Scene, write_collection, write_video
     from framesift.cli.plots.answer import plot_answer
     from framesift.cli.plots.sampling import plot_sampling
-    from framesift.models.qa.run import CURVES
+    from framesift.models.qa.run_files import CURVES
     from framesift.schemas.questions import write_questions
 
     folder = folder.expanduser()

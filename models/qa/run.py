@@ -1,6 +1,5 @@
 """A run directory: all that `evaluate` and `ask` need, and all that `train` needs to go on."""
 
-import csv
 import io
 import json
 import pickle
@@ -20,17 +19,23 @@ from framesift.models.hardware import is_out_of_memory
 from framesift.models.qa.data.video_ids import fingerprint, proven_contents, with_store_ids
 from framesift.models.qa.nets.model import Problem, QaModel
 from framesift.models.qa.nets.text import WordEmbedding
-from framesift.models.qa.settings import TrainingSettings, model_class
+from framesift.models.qa.run_files import (
+    BEST,
+    MANIFEST,
+    QUESTIONS,
+    Epoch,
+    best_epoch,
+    is_finished,
+    manifest_fields,
+    no_run_at,
+    read_history,
+)
+from framesift.models.qa.settings import BLIND, TrainingSettings, model_class
 from framesift.models.qa.tasks import Task
 from framesift.schemas import FramesiftError, Recipe, Store
-from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.io import Folder, Location
-from framesift.schemas.questions.question import Question, Split
+from framesift.schemas.questions.question import LABEL_QUESTION, Question, Split, words
 from framesift.schemas.questions.splits import RunSplits, VideosBySplit, assign_splits, of_split, videos_by_split
-
-FORMAT_VERSION = 2  # the newest; a run is written in the oldest that can hold it
-MANIFEST, BEST, LAST, HISTORY, CURVES = "run.json", "best.pt", "last.pt", "history.csv", "curves.png"
-QUESTIONS = "run_questions.jsonl"
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -48,6 +53,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     # Runs of 0.2.0 lack the rest, and the defaults keep them as they were.
     videos: VideosBySplit | None = None
     all_streams: bool = False  # or MSTR reads only appearance and motion
+    guess_figure: float | None = None  # of the task's guess, on the validation rows
+    text_only: dict[str, str] = {}  # videos that were gone, but whose questions it learned; with their groups
 
     @property
     def is_of_0_2_0(self) -> bool:
@@ -58,39 +65,19 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return RunSplits(self.splits, self.videos or {})
 
 
-class Epoch(Struct, frozen=True):
-    epoch: int
-    learning_rate: float
-    train_loss: float
-    val_loss: float
-    val_figure: float  # accuracy, or MSE
-    seconds: float
-
-
 def open_run(location: "Run | Location") -> "Run":
     """The run in a local or cloud folder."""
     if isinstance(location, Run):
         return location
     folder = Folder(location)
     if (manifest := find_manifest(folder)) is None:
-        raise WrongPlaceError(f"There is no run at {folder}. `framesift train STORE QUESTIONS RUN_DIR` makes one.")
+        raise no_run_at(folder)
     return Run(folder, manifest)
 
 
 def find_manifest(folder: Folder) -> Manifest | None:
-    data = folder.read_if_present(MANIFEST)
-    if data is None:
-        return None
-    try:
-        fields = json.loads(data)
-        if (version := fields["framesift_run_format"]) > FORMAT_VERSION:
-            raise FramesiftError(
-                f"{folder} has run format {version}, which is newer than this framesift's {FORMAT_VERSION}. "
-                "Upgrade framesift to use it."
-            )
-        return msgspec.convert(fields, Manifest)
-    except (ValueError, KeyError, TypeError) as error:
-        raise FramesiftError(f"{folder}/{MANIFEST} is damaged, or is not framesift's ({error}).") from error
+    with manifest_fields(folder) as fields:
+        return None if fields is None else msgspec.convert(fields, Manifest)
 
 
 class Run:
@@ -104,25 +91,29 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.folder}: {self.settings.model}, {self.settings.task}>"
 
+    @property
+    def is_classifier(self) -> bool:
+        """Whether it was trained on a table of labels."""
+        return set(self.manifest.words) == set(words(LABEL_QUESTION))
+
+    @property
+    def sees_video(self) -> bool:
+        return self.settings.model != BLIND
+
     @cached_property
     def history(self) -> list[Epoch]:
         """The finished epochs."""
-        try:
-            rows = csv.DictReader((self.folder.read_if_present(HISTORY) or b"").decode("utf-8-sig").splitlines())
-            return msgspec.convert(list(rows), list[Epoch], strict=False)
-        except (ValueError, csv.Error) as error:
-            raise FramesiftError(
-                f"{self.folder}/{HISTORY} is damaged. Run `framesift train` on the run, which writes it anew."
-            ) from error
+        return read_history(self.folder)
 
     def best_of(self, history: Sequence[Epoch]) -> Epoch:
-        """Small validation sets often tie, and then the loss decides."""
-        sign = -1 if self.task.higher_is_better else 1
-        return min(history, key=lambda epoch: (sign * epoch.val_figure, epoch.val_loss))
+        return best_epoch(history, self.task.higher_is_better)
 
     def stops_after(self, history: Sequence[Epoch]) -> bool:
-        idle = len(history) - self.best_of(history).epoch if history else 0
-        return len(history) >= self.settings.epochs or 0 < self.settings.patience <= idle
+        return is_finished(history, self.settings, self.task.higher_is_better)
+
+    def with_model(self, settings: TrainingSettings, word_size: int) -> "Run":
+        """Another model for the same words and answers."""
+        return Run(self.folder, replace(self.manifest, settings=settings, word_size=word_size))
 
     def new_model(self, word_vectors: Mapping[str, np.ndarray] | None = None) -> QaModel:
         model, streams = model_class(self.settings.model), self.recipe.streams
@@ -138,11 +129,14 @@ class Run:
         if device not in loaded:
             if (checkpoint := self.read_checkpoint(BEST)) is None:
                 raise FramesiftError(f"{self.folder} has no {BEST}. Run `framesift train` on it until an epoch ends.")
-            with torch.random.fork_rng([]):
-                model = self.new_model()
-            self.load_weights(model, checkpoint)
-            loaded[device] = model.to(device).eval()
+            loaded[device] = self.model_from(checkpoint, device)
         return loaded[device]
+
+    def model_from(self, checkpoint: dict[str, Any], device: torch.device) -> QaModel:
+        with torch.random.fork_rng([]):
+            model = self.new_model()
+        self.load_weights(model, checkpoint)
+        return model.to(device).eval()
 
     def load_weights(self, model: QaModel, checkpoint: dict[str, Any]) -> None:
         try:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
 
 import msgspec
 from msgspec import Meta, defstruct
 
-from framesift.schemas import UsageError
+from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.flags import Flag, declared
 from framesift.schemas.io import Location
 
@@ -16,7 +17,12 @@ if TYPE_CHECKING:
     from framesift.models.qa.nets.model import QaModel
 
 # By name, so that listing them needs no torch.
-MODELS = {"mstr": "framesift.models.qa.nets.mstr:Mstr", "tmcf": "framesift.models.qa.nets.tmcf:Tmcf"}
+MODELS = {
+    "mstr": "framesift.models.qa.nets.mstr:Mstr",
+    "tmcf": "framesift.models.qa.nets.tmcf:Tmcf",
+    "blind": "framesift.models.qa.nets.blind:Blind",
+}
+BLIND = "blind"
 GLOVE, LEARNED_VECTORS = "glove", "none"
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -27,7 +33,7 @@ ByModel = partial(Flag, shown="the model's")
 class RunOptions(TypedDict, total=False):
     """With the data, these decide the weights. None leaves one as the run or the model has it."""
 
-    model: Annotated[str | None, Flag(f"{' or '.join(MODELS)}.", "mstr", "mstr")]
+    model: Annotated[str | None, Flag(f"One of {', '.join(MODELS)}.", "mstr", "mstr")]
     task: Annotated[
         str | None, Flag("open, choice, count, action, transition or frameqa, if the table has several.", None)
     ]
@@ -57,6 +63,7 @@ class SetupOptions(TypedDict, total=False):
     features: Annotated[str, Flag("Where features are kept: auto, device, memory or stream.", "auto", "auto")]
     precision: Annotated[str, Flag("auto (bfloat16 where the hardware has it) or fp32.", "auto", "auto")]
     device: Annotated[str, Flag("auto, cpu, cuda or cuda:N.", "auto", "auto")]
+    tensorboard: Annotated[bool, Flag("Write the curves for TensorBoard too, into the run's folder.", False)]
 
 
 class TrainingOptions(RunOptions, SetupOptions):
@@ -81,6 +88,8 @@ def split_options(options: Mapping[str, Any]) -> tuple[SetupOptions, dict[str, A
     """The whole setup, and the rest."""
     rest = dict(options)
     setup = {name: rest.pop(name, flag.default) for name, (_, flag) in declared(SetupOptions).items()}
+    if setup["tensorboard"] and not find_spec("tensorboard"):
+        raise FramesiftError("--tensorboard needs the package of that name: pip install 'framesift[tensorboard]'")
     return cast(SetupOptions, setup), rest
 
 

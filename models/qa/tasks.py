@@ -37,10 +37,15 @@ class Classification(Struct, frozen=True, tag_field="kind"):
             )
         ]
 
-    def figure(self, answers: Sequence[str], questions: Sequence[Question]) -> float:
-        return fmean(q.is_answered_by(answer) for answer, q in zip(answers, questions, strict=True))
+    def marks(self, answers: Sequence[str], questions: Sequence[Question]) -> list[float]:
+        return [float(q.is_answered_by(answer)) for answer, q in zip(answers, questions, strict=True)]
 
-    def other_figures(self, answers: Sequence[str], questions: Sequence[Question]) -> dict[str, float]:
+    def figure(self, answers: Sequence[str], questions: Sequence[Question]) -> float:
+        return fmean(self.marks(answers, questions))
+
+    def other_figures(
+        self, answers: Sequence[str], questions: Sequence[Question], guesses: Sequence[str]
+    ) -> dict[str, float]:
         return {}
 
 
@@ -130,13 +135,17 @@ class CountTask(Struct, frozen=True, tag_field="kind", tag="count"):
         """Without the video: the mean training count."""
         return str(int(self.mean + 0.5))
 
-    def figure(self, answers: Sequence[str], questions: Sequence[Question], least: int = 0) -> float:
+    def marks(self, answers: Sequence[str], questions: Sequence[Question], least: int = 0) -> list[float]:
         pairs = zip(answers, questions, strict=True)
-        return fmean((max(int(answer), least) - max(int(q.answer), least)) ** 2 for answer, q in pairs)
+        return [(max(int(answer), least) - max(int(q.answer), least)) ** 2 for answer, q in pairs]
 
-    def other_figures(self, answers: Sequence[str], questions: Sequence[Question]) -> dict[str, float]:
+    def figure(self, answers: Sequence[str], questions: Sequence[Question], least: int = 0) -> float:
+        return fmean(self.marks(answers, questions, least))
+
+    def other_figures(
+        self, answers: Sequence[str], questions: Sequence[Question], guesses: Sequence[str]
+    ) -> dict[str, float]:
         """HCRN's code raises counts of 0 to 1, which lowers the error; papers that build on it report this figure."""
-        guesses = [self.guess(question) for question in questions]
         return {
             "mse_zeros_raised": self.figure(answers, questions, least=1),
             "prior_zeros_raised": self.figure(guesses, questions, least=1),

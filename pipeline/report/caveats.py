@@ -2,10 +2,13 @@
 
 from framesift.models.qa.compare.comparison import Comparison
 from framesift.models.qa.scoring.evaluation import Evaluation
+from framesift.models.qa.scoring.intervals import Difference
 
 FEW = 20
+PRIORS = {"guess": "a simple guess", "blind": "a trained blind model"}
 ON_TRAINING = "are about training videos, so this is not a held-out score."
 ON_VALIDATION = "are about validation videos, which picked the best epoch, so this is not a held-out score."
+IN_SEEN_GROUPS = "share a group with training or validation videos, so this is not held out by group."
 SKIPPED = "were skipped, because their videos aren't in the store."
 MAYBE_ON_TRAINING = (
     "This may not be a held-out score: the run is from framesift 0.2.0, and can't tell its training videos in this "
@@ -13,10 +16,38 @@ MAYBE_ON_TRAINING = (
 )
 
 
+def certainty(report: Evaluation) -> list[str]:
+    """The figure's range, and what can be said of it beside the prior."""
+    style = ".1%" if report.metric == "accuracy" else ".2f"
+    lines = []
+    if report.interval:
+        low, high = report.interval
+        lines.append(f"95% range: {low:{style}} to {high:{style}}, from {report.groups:,} videos or groups.")
+    return [*lines, f"Against {prior_name(report)}: {verdict(report.difference, report.metric)}"]
+
+
+def prior_name(scored: Evaluation | Comparison) -> str:
+    return f"{PRIORS[scored.prior_kind]} without the video"
+
+
+def verdict(difference: Difference, metric: str) -> str:
+    scale, style, unit = (100, "+.1f", " points") if metric == "accuracy" else (1, "+.2f", "")
+    value = f"{scale * difference.value:{style}}{unit}"
+    if difference.interval is None:
+        return f"{value}, which one video or group can't tell from chance."
+    low, high = (f"{scale * end:{style}}" for end in difference.interval)
+    if difference.within_interval:
+        return f"{value} ({low} to {high}), which is within the range of chance."
+    is_better = (difference.value > 0) == (metric == "accuracy")
+    return f"{value} ({low} to {high}), so it is {'better' if is_better else 'worse'}."
+
+
 def caveats(report: Evaluation) -> list[str]:
     notes = not_held_out(report)
     notes += counted(report.unknown_answers, "have an answer outside the training vocabulary, and count as wrong.")
     notes += counted(report.skipped, SKIPPED)
+    if report.prior_val_figure is None:
+        notes.append("The run has no blind model, which may beat the guess. Its `framesift train` command adds one.")
     if report.questions < FEW:
         notes.append(f"With fewer than {FEW} questions, the figure is a rough one.")
     return notes
@@ -25,7 +56,8 @@ def caveats(report: Evaluation) -> list[str]:
 def not_held_out(scored: Evaluation | Comparison) -> list[str]:
     if scored.on_training_videos is None:
         return [MAYBE_ON_TRAINING]
-    return counted(scored.on_training_videos, ON_TRAINING) + counted(scored.on_validation_videos, ON_VALIDATION)
+    notes = counted(scored.on_training_videos, ON_TRAINING) + counted(scored.on_validation_videos, ON_VALIDATION)
+    return notes + counted(scored.in_seen_groups, IN_SEEN_GROUPS)
 
 
 def counted(questions: int | None, what: str) -> list[str]:

@@ -8,7 +8,7 @@ from framesift.models.qa.run import Run
 from framesift.models.qa.scoring import cases
 from framesift.models.qa.scoring.cases import Case, Review
 from framesift.pipeline.report.attention import darkest, explain_grid, explain_rows, lit, maps_of
-from framesift.pipeline.report.caveats import caveats
+from framesift.pipeline.report.caveats import caveats, certainty
 from framesift.pipeline.report.charts import epoch_chart
 from framesift.pipeline.report.filmstrips import Filmstrip, shown_samples
 from framesift.schemas import Store
@@ -57,6 +57,7 @@ def review_view(run: Run, review: Review, filmstrips: Mapping[str, Filmstrip]) -
     return {
         "report": report,
         "notes": notes,
+        "certainty": certainty(report),
         "by_type": rows,
         "full_bar": 1 if report.metric == "accuracy" else max(max(row[2:]) for row in rows) or 1,
         "right": [_case(run, case, filmstrips) for case in review.right],

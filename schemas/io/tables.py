@@ -52,20 +52,23 @@ class NoHeaderError(ValueError):
     pass
 
 
-def read_rows(location: str, is_header: IsHeader, columns: str) -> PlacedRows:
-    """Raises ValueError, worded for the user, when the file is not a table. `columns` says what a header names."""
+def read_rows(location: str, is_header: IsHeader, columns: str, as_written: bool = False) -> PlacedRows:
+    """Raises ValueError, worded for the user, when the file is not a table. `columns` says what a header names.
+
+    `as_written` gives the same rows with the file's own headings, and with the types of JSON and Parquet.
+    """
     suffix = PurePosixPath(redact(location)).suffix.lower()
     if suffix in OTHER_WORKBOOKS:
         raise ValueError(f'{suffix} workbooks aren\'t read. Save the sheet as .xlsx or as "CSV UTF-8"')
     data = read_bytes(location)
     if suffix in WORKBOOKS:
-        return _workbook_rows(data, is_header, columns)
+        return _workbook_rows(data, is_header, columns, as_written)
     if data.startswith(b"PAR1"):
-        return _parquet_rows(data)
+        return record_rows(_parquet_records(data), as_written)
     text = decode(data)
     if re.match(r'\s*(\{\s*"|\[\s*[{\]])', text):
-        return _json_rows(text, is_header)
-    return _delimited_rows(text, is_header, columns)
+        return record_rows(_json_records(text, is_header, as_written), as_written)
+    return _delimited_rows(text, is_header, columns, as_written)
 
 
 @lru_cache(1024)
@@ -83,17 +86,17 @@ def write_csv(rows: Iterable[Iterable[Any]], escaped: tuple[str, ...] = FORMULA_
     return text.getvalue()
 
 
-def _parquet_rows(data: bytes) -> PlacedRows:
+def _parquet_records(data: bytes) -> list[Any]:
     try:
-        records = pq.ParquetFile(pa.BufferReader(data)).read().to_pylist()
+        return pq.ParquetFile(pa.BufferReader(data)).read().to_pylist()
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"the Parquet file is damaged ({error})") from error
-    return record_rows(records)
 
 
-def _json_rows(text: str, is_header: IsHeader) -> PlacedRows:
+def _json_records(text: str, is_header: IsHeader, as_written: bool) -> list[Any]:
     """A list of objects, alone or as in {"data": [...]}; or objects one after another, as in JSON Lines."""
-    decoder, start = json.JSONDecoder(parse_int=str, parse_float=str), re.compile(r"\S")
+    decoder = json.JSONDecoder() if as_written else json.JSONDecoder(parse_int=str, parse_float=str)
+    start = re.compile(r"\S")
     records: list[Any] = []
     position = 0
     while found := start.search(text, position):
@@ -105,10 +108,10 @@ def _json_rows(text: str, is_header: IsHeader) -> PlacedRows:
     if len(records) == 1 and isinstance(records[0], dict) and not is_header(list(map(column_name, records[0]))):
         lists = [value for value in records[0].values() if isinstance(value, list) and value]
         records = lists[0] if len(lists) == 1 and isinstance(lists[0][0], dict) else records
-    return record_rows(records)
+    return records
 
 
-def record_rows(records: Iterable[Any]) -> PlacedRows:
+def record_rows(records: Iterable[Any], as_written: bool = False) -> PlacedRows:
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise ValueError(f"record {number} is not an object with named fields")
@@ -118,7 +121,7 @@ def record_rows(records: Iterable[Any]) -> PlacedRows:
         except RecursionError:
             raise ValueError(f"record {number} is nested too deeply") from None
         if any(row.values()):
-            yield f"record {number}", row
+            yield f"record {number}", record if as_written else row
 
 
 def _check_no_nul(place: str, cells: Iterable[Any]) -> None:
@@ -146,11 +149,11 @@ def as_text(value: Any) -> Any:
     return "" if value is None or value != value else str(value).strip()
 
 
-def _workbook_rows(data: bytes, is_header: IsHeader, columns: str) -> PlacedRows:
+def _workbook_rows(data: bytes, is_header: IsHeader, columns: str, as_written: bool) -> PlacedRows:
     tables = {}
     for name, sheet in read_sheets(data, MAX_BYTES).items():
-        headers = (list(map(column_name, cells)) for cells in sheet[:TITLE_LINES])
-        if found := next(((n, names) for n, names in enumerate(headers, 1) if is_header(names)), None):
+        top = enumerate(sheet[:TITLE_LINES], 1)
+        if found := next(((n, cells) for n, cells in top if is_header(list(map(column_name, cells)))), None):
             tables[name] = (sheet, *found)
     if not tables:
         raise ValueError(f"no sheet has a header row that names {columns}")
@@ -158,10 +161,10 @@ def _workbook_rows(data: bytes, is_header: IsHeader, columns: str) -> PlacedRows
         raise ValueError(f"the sheets {' and '.join(tables)} each hold a table. Save each as a file of its own")
     ((sheet, number, header),) = tables.values()
     below = ((f"row {n}", cells[: len(header)]) for n, cells in enumerate(sheet[number:], number + 1))
-    return _named(f"row {number}", header, below)
+    return _named(f"row {number}", header, below, as_written)
 
 
-def _delimited_rows(text: str, is_header: IsHeader, columns: str) -> PlacedRows:
+def _delimited_rows(text: str, is_header: IsHeader, columns: str, as_written: bool) -> PlacedRows:
     lines = io.StringIO(text, newline=None)
     separator, header_line, header = _find_header(lines, is_header, columns)
 
@@ -177,19 +180,28 @@ def _delimited_rows(text: str, is_header: IsHeader, columns: str) -> PlacedRows:
         except csv.Error as error:
             raise ValueError(f'{place} has a stray or unclosed quote ({error}). Write " in a cell as ""') from error
 
-    return _named(f"line {header_line}", header, below())
+    return _named(f"line {header_line}", header, below(), as_written)
 
 
-def _named(header_place: str, header: list[str], below: Iterable[tuple[str, list[str]]]) -> PlacedRows:
+def _named(
+    header_place: str, headings: list[str], below: Iterable[tuple[str, list[str]]], as_written: bool
+) -> PlacedRows:
+    header = list(map(column_name, headings))
+    keys = _told_apart(headings) if as_written else header
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise ValueError(f"{header_place} has two columns named {repeated[0]!r}. Rename or delete one")
-    for place, cells in below:
-        cells = [cell.strip() for cell in cells]
+    for place, written in below:
+        cells = [cell.strip() for cell in written]
         _check_no_nul(place, cells)
         # Files that were joined repeat their header.
         repeats_header = all(column_name(cell) == name for cell, name in zip(cells, header, strict=False))
         if any(cells) and not repeats_header:
-            yield place, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+            yield place, dict.fromkeys(keys, "") | dict(zip(keys, written if as_written else cells, strict=False))
+
+
+def _told_apart(headings: list[str]) -> list[str]:
+    """Columns with no name may have the same heading."""
+    return [f"{text} ({n})".strip() if text in headings[: n - 1] else text for n, text in enumerate(headings, 1)]
 
 
 def _find_header(lines: Iterable[str], is_header: IsHeader, columns: str) -> tuple[str, int, list[str]]:
@@ -198,8 +210,8 @@ def _find_header(lines: Iterable[str], is_header: IsHeader, columns: str) -> tup
         headers = {}
         for separator in SEPARATORS:
             cells = next(csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True), [])
-            if is_header(names := [column_name(cell) for cell in cells]):
-                headers[separator] = names
+            if is_header(list(map(column_name, cells))):
+                headers[separator] = cells
         if headers:
             separator = max(headers, key=lambda separator: len(headers[separator]))
             return separator, number, headers[separator]

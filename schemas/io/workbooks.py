@@ -6,9 +6,11 @@ import re
 import warnings
 import zipfile
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 Sheet = list[list[str]]
+NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def read_sheets(data: bytes, most_bytes: int) -> dict[str, Sheet]:
@@ -32,6 +34,27 @@ def read_sheets(data: bytes, most_bytes: int) -> dict[str, Sheet]:
         ValueError,
     ) as error:
         raise ValueError(f'the workbook can\'t be read ({error}). Save the sheet as "CSV UTF-8"') from error
+
+
+def write_workbook(rows: Iterable[Iterable[Any]]) -> bytes:
+    """Text is marked as text, so that none is taken for a formula, a number or a date."""
+    import openpyxl
+    from openpyxl.cell.cell import WriteOnlyCell
+
+    book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
+    sheet = book.create_sheet()
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = WriteOnlyCell(sheet, NOT_IN_XML.sub("\ufffd", value))
+        text.data_type, text.number_format = "s", "@"
+        return text
+
+    for row in rows:
+        sheet.append(list(map(cell, row)))
+    book.save(file)
+    return file.getvalue()
 
 
 def _cells(sheet: Any) -> Sheet:

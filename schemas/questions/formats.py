@@ -1,15 +1,18 @@
 """What the columns of each kind of file mean. Each format rewrites its rows into the columns of a user's own table."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import PurePosixPath
+
+from msgspec.structs import replace
 
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io import exists
 from framesift.schemas.io.tables import Row, decode, read_bytes
-from framesift.schemas.questions.choices import choices_in, numbered_choices, right_choice, without_letters
+from framesift.schemas.questions.choices import Choices, choices_in, numbered_choices, right_choice, without_letters
 from framesift.schemas.questions.names import Names, names_in, video_columns, with_times
 from framesift.schemas.questions.question import (
+    LABEL_QUESTION,
     TASK_KINDS,
     Question,
     Split,
@@ -23,8 +26,9 @@ from framesift.schemas.questions.splits import split_in_row
 
 MSVD_MAPPING = "youtube_mapping.txt"
 FRAMEQA_TYPES = {"0": "object", "1": "number", "2": "color", "3": "location"}
-OWN_COLUMNS = frozenset(Question.__struct_fields__) - {"names"}
+OWN_COLUMNS = frozenset(Question.__struct_fields__) - {"names", "group"}
 NAMES = "video_names"  # the column in which an imported table keeps `Question.names`
+LABEL_COLUMNS = ("label", "class", "category")
 
 Rewrite = Callable[[Row], Row]
 
@@ -70,10 +74,28 @@ def nextqa(location: str) -> Rewrite:
 
 
 def table(location: str) -> Rewrite:
-    return lambda row: row if NAMES in row else row | {NAMES: names_in(row)}
+    def rewrite(row: Row) -> Row:
+        if column := label_column(row):
+            label = _cell(row, column)
+            row = row | {"question": LABEL_QUESTION, "answer": label, "type": row.get("type") or plain(label)}
+        return row if NAMES in row else row | {NAMES: names_in(row)}
+
+    return rewrite
 
 
 FORMATS = {rewriter.__name__: rewriter for rewriter in (msvd, msrvtt, tgif, nextqa, table)}
+
+
+def label_column(columns: Collection[str]) -> str | None:
+    """Of a table that has labels in the place of questions and answers."""
+    if "question" in columns or not video_columns(tuple(columns)):
+        return None
+    return next((column for column in LABEL_COLUMNS if column in columns), None)
+
+
+def is_own(row: Row) -> bool:
+    """Whether it is from an imported table or a run's own questions."""
+    return row.keys() - {NAMES, "group"} == OWN_COLUMNS
 
 
 def recognise(location: str, row: Row) -> str:
@@ -81,7 +103,7 @@ def recognise(location: str, row: Row) -> str:
         return "tgif"
     if {"frame_count", "qid"} <= row.keys():
         return "nextqa"
-    if row.keys() >= {"id", "video_id"} and str(row["video_id"]).isdigit() and "video" not in row:
+    if row.keys() >= {"id", "video_id", "question"} and str(row["video_id"]).isdigit() and "video" not in row:
         if exists(_mapping_beside(location)):
             return "msvd"
         if len(video_columns(tuple(row))) > 1:
@@ -94,21 +116,32 @@ def recognise(location: str, row: Row) -> str:
 
 
 def to_question(row: Row, file_split: Split | None) -> Question:
-    (video, names), text, answer = video_of(row), _cell(row, "question"), _cell(row, "answer")
-    written = choices_in(row)
-    # An imported table and a run's own questions have been read once, and must stay as they came out then.
-    read = written if row.keys() - {NAMES} == OWN_COLUMNS else without_letters(written)
-    choices = read.texts
-    check_texts(text, choices)
-    task = _task(row, choices)
-    if task == "choice":
+    (question, written, read), answer = _asked(row), _cell(row, "answer")
+    if question.task == "choice":
         answer = right_choice(answer, written, read)
-    if task == "count":
+    if question.task == "count":
         if whole_number(answer) is None:
             raise ValueError(f"the answer to a count must be a whole number, not {answer!r}")
         answer = str(whole_number(answer))
+    group = _cell(row, "group") if row.get("group") else ""
+    return replace(question, answer=answer, split=split_in_row(row, file_split), group=group)
+
+
+def to_unanswered(row: Row) -> Question:
+    """Any answer, split or group is ignored."""
+    return _asked(row)[0]
+
+
+def _asked(row: Row) -> tuple[Question, Choices, Choices]:
+    """With its choices as they are written, and as they are read."""
+    (video, names), text = video_of(row), _cell(row, "question")
+    written = choices_in(row)
+    # An imported table and a run's own questions have been read once, and must stay as they came out then.
+    read = written if is_own(row) else without_letters(written)
+    check_texts(text, read.texts)
     kind = row["type"] if row.get("type") and isinstance(row["type"], str) else next(iter(words(text)), "")
-    return Question(video, text, answer, choices, task, split_in_row(row, file_split), kind, _video_number(row), names)
+    question = Question(video, text, "", read.texts, _task(row, read.texts), None, kind, _video_number(row), names)
+    return question, written, read
 
 
 def video_of(row: Row) -> tuple[str, Names]:
@@ -148,6 +181,8 @@ def _video_number(row: Row) -> int | None:
 
 def _with_numbered_answer(row: Row, first: int) -> Row:
     """The answer 0 is the column whose number is `first`."""
+    if not row.get("answer"):
+        return row
     columns, number = numbered_choices(row), whole_number(_cell(row, "answer"))
     if number is None or not columns.get(str(first + number)):
         raise ValueError(f"the answer must number a choice that is filled in, from 0, and is {row['answer']!r}")

@@ -13,6 +13,7 @@ SPLITS: tuple[Split, ...] = get_args(Split)
 
 MAX_CHARACTERS = 2000
 MAX_CHOICES = 64
+LABEL_QUESTION = "What is this video's label?"  # a table of labels asks it of each video
 
 # Chinese and Japanese have no spaces, so each of their characters is a word. Python's \w lacks the
 # vowel signs of Indic scripts, which would cut their words apart.
@@ -31,6 +32,7 @@ class Question(Struct, frozen=True):
     type: str = ""
     video_number: int | None = None  # the data set's own integer id, by which other code's feature files go
     names: tuple[tuple[str, str], ...] = ()  # (column, name), where several columns may name the video; `video` first
+    group: str = ""  # videos of one group stay in one split
 
     @property
     def question_word(self) -> str:

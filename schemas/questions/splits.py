@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
+from types import MappingProxyType
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from framesift.schemas.clips import file_of
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io.tables import Row
+from framesift.schemas.questions.groups import Related, families
 from framesift.schemas.questions.question import SPLITS, Question, Split, plain
 
 HELD_OUT: tuple[Split, ...] = ("val", "test")
@@ -74,7 +76,7 @@ def split_in_row(row: Row, of_file: Split | None) -> Split | None:
 
 
 def choose_splits(
-    questions: Sequence[Question], seed: int, contents: Contents, earlier: Iterable[RunSplits]
+    questions: Sequence[Question], seed: int, contents: Contents, earlier: Iterable[RunSplits], related: Related = ()
 ) -> dict[str, Split]:
     """For training: those of an earlier run that covers the videos, so that it can go on; else new ones."""
     on_offer = _on_offer(questions)
@@ -84,40 +86,43 @@ def choose_splits(
         # A run on imported features shares only names with these videos. They are checked when it resumes.
         if run.made.keys() == on_offer:
             return run.made
-    return hold_out(questions, seed, contents)
+    return hold_out(questions, seed, contents, related)
 
 
-def hold_out(questions: Sequence[Question], seed: int, contents: Contents) -> dict[str, Split]:
-    """The split of each video on offer for training. A tenth of their files fill each split that the table lacks."""
+def hold_out(questions: Sequence[Question], seed: int, contents: Contents, related: Related = ()) -> dict[str, Split]:
+    """The split of each video on offer for training. A tenth of their families fill each split that the table lacks."""
     given = {question.split for question in questions}
     wanted: list[Split] = [split for split in HELD_OUT if split not in given]
-    content = files_of({row.video: contents.get(row.video) or row.video for row in questions})
-    for_training = {content[row.video] for row in questions if row.split == "train"}
+    files = files_of({row.video: contents.get(row.video) or row.video for row in questions})
+    family = families(questions, files, related)
+    for_training = {family[row.video] for row in questions if row.split == "train"}
     held_by_table = {
-        content[row.video]: split for split in reversed(HELD_OUT) for row in questions if row.split == split
+        family[row.video]: split for split in reversed(HELD_OUT) for row in questions if row.split == split
     }
-    copies, followers = defaultdict(list), {}
+    members, followers = defaultdict(list), {}
     for video in sorted(_on_offer(questions)):
-        if content[video] in held_by_table and content[video] not in for_training:
-            followers[video] = held_by_table[content[video]]
+        if family[video] in held_by_table and family[video] not in for_training:
+            followers[video] = held_by_table[family[video]]
         else:
-            copies[content[video]].append(video)
+            members[family[video]].append(video)
 
     def rank(videos: list[str]) -> tuple[bool, bytes]:
         # A hash makes the choice independent of the rows' order and of any library's generator.
         # A video that the table holds out already comes last, or validation and test would share it.
-        return content[videos[0]] in held_by_table, hashlib.sha256(f"{seed} {videos[0]}".encode()).digest()
+        return family[videos[0]] in held_by_table, hashlib.sha256(f"{seed} {videos[0]}".encode()).digest()
 
-    pool = sorted(copies.values(), key=rank)
+    pool = sorted(members.values(), key=rank)
     if not pool:
         splits = " and ".join(sorted(filter(None, given)))
         raise FramesiftError(f"There are no training questions: the file's name or split column makes them {splits}.")
     if len(pool) <= len(wanted):
-        clips = " Clips of one file count as one video. A split column can part them." * (
-            len(content) > len({*content.values()})
-        )
+        why = ""
+        if len({*files.values()}) > len({family[video] for video in files}):
+            why = " Videos of one group count as one. If the group column means something else, rename it."
+        elif len(files) > len({*files.values()}):
+            why = " Clips of one file count as one video. A split column can part them."
         raise FramesiftError(
-            f"Too few training videos ({len(pool)}) to set some aside for {' and '.join(wanted)}.{clips}"
+            f"Too few training videos ({len(pool)}) to set some aside for {' and '.join(wanted)}.{why}"
         )
     size = max(1, round(HELD_OUT_SHARE * len(pool)))
     held = [split for split in wanted for _ in range(size)]
@@ -136,11 +141,13 @@ def assign_splits(questions: Sequence[Question], made: Mapping[str, Split], othe
     return [replace(question, split=split_of(question)) for question in questions]
 
 
-def assign_like_run(questions: Sequence[Question], run: RunSplits, here: Contents) -> list[Question]:
-    """For scoring: rows with no split follow the run's own. One about a video that the run never met is a test row."""
+def assign_like_run(
+    questions: Sequence[Question], run: RunSplits, here: Contents, kin: Mapping[str, Split] = MappingProxyType({})
+) -> list[Question]:
+    """For scoring: rows with no split follow the run's own, or else `kin`. Any other is a test row."""
     placed = {row.video: row.split for row in questions if row.split}
     of_file = run.seen_among(here) | _by_file([pair for pair in placed.items() if pair[0] in here], here, here)
-    followers = {video: split for video, split in of_file.items() if video not in placed}
+    followers = {video: split for video, split in {**kin, **of_file}.items() if video not in placed}
     # A table's own word on a video that the run never met stands, though it met another clip of the file.
     known = {*run.contents.values()}
     made = {v: split for v, split in run.made_among(here).items() if v not in placed or here[v] in known}

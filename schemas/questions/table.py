@@ -20,6 +20,8 @@ from framesift.schemas.questions.formats import (
     MSVD_MAPPING,
     NAMES,
     OWN_COLUMNS,
+    is_own,
+    label_column,
     recognise,
     to_question,
     video_of,
@@ -40,7 +42,6 @@ Questions = Location | Sequence[Question] | Sequence[dict[str, Any]] | DataFrame
 MARK = b"framesift_questions"
 NOT_TEXT = {"choices": pa.list_(pa.string()), "video_number": pa.int64()}
 COLUMNS = [name for name in Question.__struct_fields__ if name in OWN_COLUMNS]
-SCHEMA = pa.schema({name: NOT_TEXT.get(name, pa.string()) for name in COLUMNS}, {MARK: b"1"})
 SERIES_OF_ANSWERS = re.compile(r"(ans|answer|alternative|distractor|(wrong|incorrect)_?(answer)?)_?[12]")
 ROWS_LOOKED_AT = 1000  # for columns that may have been meant as choices
 
@@ -100,7 +101,7 @@ def _read_files(files: Mapping[str, Location], format: str | None) -> list[Quest
 
 def _rows_of(location: str, name: str) -> Placed:
     with _naming(name):
-        if rows := list(read_rows(location, _is_header, "the columns video, question and answer")):
+        if rows := list(read_rows(location, _is_header, "the columns video, question and answer, or video and label")):
             return rows
     raise FramesiftError(f"{name} holds no questions.")
 
@@ -147,20 +148,26 @@ def _doubts(rows: Placed, questions: Sequence[Question]) -> Iterator[str]:
     if unused:
         advice = "" if all(q.choices for q in questions) else " If the choices are there, call their column choices."
         yield f"these columns hold several values for a question, and are not used: {', '.join(unused)}.{advice}"
-    answers = [(row["answer"], q) for (_, row), q in zip(rows, questions, strict=True) if q.choices]
+    answers = [(row.get("answer", ""), q) for (_, row), q in zip(rows, questions, strict=True) if q.choices]
     numbers = [(whole_number(answer), q) for answer, q in answers if answer == q.answer]
-    is_own = rows[0][1].keys() - {NAMES} == OWN_COLUMNS
-    if answers and not is_own and sum(n is not None and n <= len(q.choices) for n, q in numbers) == len(answers):
+    like_positions = sum(n is not None and n <= len(q.choices) for n, q in numbers)
+    if answers and not is_own(rows[0][1]) and like_positions == len(answers):
         yield (
             "each answer is a number that could be a choice's text or its position. It is read as the text. "
             "To mean a position, give its letter."
         )
 
 
+def columns_for(questions: Sequence[Question]) -> list[str]:
+    """Those to write. With no groups, a file stays as release 0.2.0 reads it."""
+    return COLUMNS + ["group"] * any(question.group for question in questions)
+
+
 def write_questions(questions: Sequence[Question], out: Location) -> None:
-    columns = {name: [getattr(question, name) for question in questions] for name in SCHEMA.names}
+    schema = pa.schema({name: NOT_TEXT.get(name, pa.string()) for name in columns_for(questions)}, {MARK: b"1"})
+    columns = {name: [getattr(question, name) for question in questions] for name in schema.names}
     columns["choices"] = [choices or None for choices in columns["choices"]]
-    table, file = pa.table(columns, SCHEMA), pa.BufferOutputStream()
+    table, file = pa.table(columns, schema), pa.BufferOutputStream()
     if any(question.names for question in questions):
         table = table.append_column(NAMES, pa.array([q.names for q in questions], pa.list_(pa.list_(pa.string()))))
     pq.write_table(table, file, compression="zstd", write_page_checksum=True)
@@ -181,7 +188,7 @@ def import_questions(files: Iterable[Location], out: Location, format: str | Non
 
 
 def _is_header(names: list[str]) -> bool:
-    return holds_answers(names) or ("question" in names and sum(map(bool, names)) > 1)
+    return holds_answers(names) or bool(label_column(names)) or ("question" in names and sum(map(bool, names)) > 1)
 
 
 def _may_replace(out: Location) -> bool:

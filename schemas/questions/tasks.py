@@ -1,6 +1,7 @@
 """The rows of a table that make up one task."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from msgspec.structs import replace
 
@@ -23,11 +24,18 @@ def select_task(questions: Sequence[Question], name: str | None) -> tuple[str, l
             f"A run fits one task, and the table has {', '.join(present) or 'none'}. Pick one with --task."
         )
     name = TASK_ALIASES.get(name.lower(), name.lower()) if name else present[0]
-    if rows := [question for question in questions if name in (question.task, task_name(question))]:
-        return name, rows
+    rows = compress(questions, which_are_of_task(questions, name))
+    return name, [_as_count(row) if name == "count" and row.task == "open" else row for row in rows]
+
+
+def which_are_of_task(questions: Sequence[Question], name: str) -> list[bool]:
+    """At least one, or it raises."""
+    if any(found := [name in (question.task, task_name(question)) for question in questions]):
+        return found
+    present = sorted({task_name(question) for question in questions})
     # A table with no task column is open-ended until the user says that its numbers are counts.
     if name == "count" and present == ["open"]:
-        return name, [_as_count(question) for question in questions]
+        return [True] * len(questions)
     raise UsageError(f"The table has no questions of the task {name!r}, only of {', '.join(present)}.")
 
 

@@ -1,22 +1,29 @@
 """`compare`: train several variants over several seeds, and score them on the same test questions."""
 
+import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from statistics import fmean, stdev
 from typing import Any, Unpack
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
+from framesift.models.hardware import resolve_devices
 from framesift.models.qa.compare.variants import Changes, Variant, blaming, plan_variants
+from framesift.models.qa.compare.workers import train_all
 from framesift.models.qa.data.training_data import TrainingData
 from framesift.models.qa.data.video_ids import digest, fingerprint
 from framesift.models.qa.run import Run
-from framesift.models.qa.scoring.evaluation import evaluate
-from framesift.models.qa.settings import TrainingOptions, split_options
-from framesift.models.qa.training.trainer import TrainingProgress, Workbench
+from framesift.models.qa.run_files import LAST, PRIOR
+from framesift.models.qa.scoring.evaluation import Marked, evaluate
+from framesift.models.qa.scoring.intervals import Difference, Interval, Resampling
+from framesift.models.qa.scoring.prior import PriorKind
+from framesift.models.qa.settings import SetupOptions, TrainingOptions, split_options
+from framesift.models.qa.training.plan import TrainingPlan
+from framesift.models.qa.training.trainer import TrainingProgress
 from framesift.schemas import Store, UsageError
 from framesift.schemas.io import Folder, Location
 from framesift.schemas.questions.table import Questions, as_rows
@@ -43,6 +50,9 @@ class VariantResult(Struct, frozen=True):
     parameters: int
     bytes_per_video: int  # of the store's features, before compression
     figure: Spread
+    interval: Interval | None  # the 95% range of the figure's mean
+    difference: Difference  # from the prior
+    differences: dict[str, Difference]  # from each other variant
     by_type: dict[str, Spread]
     other_figures: dict[str, Spread]
     runs: list[str]
@@ -55,28 +65,33 @@ class Comparison(Struct, frozen=True):
     metric: str  # "accuracy" or "mse"
     seeds: list[int]
     questions: int  # in the test split, which all variants share
+    groups: int  # the videos or groups among them, which the ranges rest on
     skipped: int  # questions of any split whose video some store lacks
     on_training_videos: int
     on_validation_videos: int
-    prior: float  # the figure for a guess that never sees the video
+    in_seen_groups: int
+    prior: float  # the figure without the video
+    prior_kind: PriorKind
+    prior_interval: Interval | None
     prior_by_type: dict[str, float]
     variants: list[VariantResult]
 
     def summary(self) -> dict[str, Any]:
         """What `framesift compare --json` prints."""
-        return msgspec.to_builtins(self)
+        return json.loads(msgspec.json.encode(self))
 
     def table(self) -> str:
         """Markdown, aligned so that it reads in a terminal too."""
         types = list(self.prior_by_type)[:MOST_TYPES] if len(self.prior_by_type) > 1 else []
-        lines = [["variant", self.metric, *types, "parameters", "kB a video"]]
+        lines = [["variant", self.metric, "95% range", *types, "parameters", "kB a video"]]
         for row in self.variants:
-            figures = (
-                self._cell(spread.mean, spread.std) for spread in (row.figure, *map(row.by_type.__getitem__, types))
+            figure, *by_type = (
+                self._cell(each.mean, each.std) for each in (row.figure, *(row.by_type[t] for t in types))
             )
-            lines.append([row.name, *figures, f"{row.parameters / 1e6:.2f}M", f"{row.bytes_per_video / 1e3:,.0f}"])
-        priors = (self.prior, *(self.prior_by_type[name] for name in types))
-        lines.append(["without video", *map(self._cell, priors), "", ""])
+            sizes = f"{row.parameters / 1e6:.2f}M", f"{row.bytes_per_video / 1e3:,.0f}"
+            lines.append([row.name, figure, self._range(row.interval), *by_type, *sizes])
+        priors = (self._cell(self.prior_by_type[name]) for name in types)
+        lines.append(["without video", self._cell(self.prior), self._range(self.prior_interval), *priors, "", ""])
 
         lines = [[" ".join(cell.split()).replace("|", r"\|") for cell in line] for line in lines]
         first, *rest = (max(3, *map(len, column)) for column in zip(*lines, strict=True))
@@ -84,6 +99,9 @@ class Comparison(Struct, frozen=True):
         return "\n".join(
             f"| {' | '.join([name.ljust(first), *map(str.rjust, cells, rest)])} |" for name, *cells in lines
         )
+
+    def _range(self, interval: Interval | None) -> str:
+        return " to ".join(map(self._cell, interval or ()))
 
     def _cell(self, figure: float, std: float | None = None) -> str:
         scale, style, unit = (100, ".1f", "%") if self.metric == "accuracy" else (1, ".2f", "")
@@ -98,9 +116,13 @@ class Score(Struct, frozen=True):
     by_type: dict[str, float]
     other_figures: dict[str, float]
     prior: float
+    prior_kind: PriorKind
+    prior_val_figure: float | None
     prior_by_type: dict[str, float]
     on_training_videos: int
     on_validation_videos: int
+    in_seen_groups: int
+    marks: Marked
 
 
 def compare(
@@ -124,37 +146,53 @@ def compare(
         raise UsageError(f"A comparison takes its seeds from --seeds, and needs 1 to {MOST_SEEDS} of them.")
     if not variants or not all(name.strip() for name in variants):
         raise UsageError("A comparison needs at least one variant, and each needs a name.")
-    bench, store, asked = Workbench(setup), as_store(store), as_rows(questions)
+    devices, store, asked = resolve_devices(setup["device"]), as_store(store), as_rows(questions)
     planned = plan_variants(store, asked, Folder(out_dir), variants, seeds, settings, setup["skip_missing"])
 
-    results, firsts = [], []
+    jobs = [(variant.name, plan) for variant in planned for plan in variant.plans if _has_work(plan, setup)]
+    train_all(jobs, devices, setup, on_progress)
+    scores = {}
     for variant in planned:
         with blaming(variant.name):
-            for plan in variant.plans:
-                if not plan.run.stops_after(plan.run.history):
-                    bench.carry_out(plan, partial(on_progress, variant.name))
-            scores = [_score(plan.run, plan.data, setup["device"]) for plan in variant.plans]
-        results.append(_result(variant, scores))
-        firsts.append(scores[0])
+            scores[variant.name] = [_score(plan.run, plan.data, str(devices[0])) for plan in variant.plans]
+    return _comparison(planned, scores)
 
-    run, data, score = plan.run, plan.data, scores[0]
+
+def _has_work(plan: TrainingPlan, setup: SetupOptions) -> bool:
+    """A finished run may still lack its blind model or its curves."""
+    lacks_files = plan.lacks_prior or setup["tensorboard"]
+    return not plan.run.stops_after(plan.run.history) or (lacks_files and LAST in plan.run.folder.names())
+
+
+def _comparison(variants: list[Variant], scores: dict[str, list[Score]]) -> Comparison:
+    run, data = variants[0].plans[0].run, variants[0].plans[0].data
+    firsts, sign = [of_seeds[0] for of_seeds in scores.values()], 1 if run.task.higher_is_better else -1
+    # Variants may have learned from different rows, and so have different priors.
+    prior = max(firsts, key=lambda each: -math.inf if each.prior_val_figure is None else sign * each.prior_val_figure)
+    # One store may show copies that another hides.
+    resampling = min((Resampling(each.marks.group) for each in firsts), key=lambda each: each.count)
+    marks = {name: np.mean([each.marks.model for each in of_seeds], 0).tolist() for name, of_seeds in scores.items()}
     return Comparison(
         task=str(run.settings.task),
         metric=run.task.metric,
-        seeds=[plan.run.settings.seed for plan in variant.plans],
+        seeds=[plan.run.settings.seed for plan in variants[0].plans],
         questions=len(data.test),
-        skipped=data.counts["skipped"],
-        # One store may show copies that another hides.
+        groups=resampling.count,
+        skipped=len(data.absent),
         on_training_videos=max(each.on_training_videos for each in firsts),
         on_validation_videos=max(each.on_validation_videos for each in firsts),
-        prior=score.prior,
-        prior_by_type=score.prior_by_type,
-        variants=results,
+        in_seen_groups=max(each.in_seen_groups for each in firsts),
+        prior=prior.prior,
+        prior_kind=prior.prior_kind,
+        prior_interval=resampling.interval(prior.marks.prior, run.task.metric),
+        prior_by_type=prior.prior_by_type,
+        variants=[_result(variant, scores[variant.name], marks, prior, resampling) for variant in variants],
     )
 
 
 def _score(run: Run, data: TrainingData, device: str) -> Score:
-    tested = digest((run.manifest.data, run.best_of(run.history), data.test, fingerprint(data.test, data.contents)))
+    weights = run.manifest.data, run.best_of(run.history), PRIOR in run.folder.names()
+    tested = digest((weights, data.test, fingerprint(data.test, data.contents), [row.group for row in data.fitted]))
     with suppress(msgspec.DecodeError):
         saved = msgspec.json.decode(run.folder.read_if_present(SCORE) or b"", type=Score)
         if saved.tested == tested:
@@ -166,11 +204,14 @@ def _score(run: Run, data: TrainingData, device: str) -> Score:
     return score
 
 
-def _result(variant: Variant, scores: list[Score]) -> VariantResult:
+def _result(
+    variant: Variant, scores: list[Score], marks: dict[str, list[float]], prior: Score, resampling: Resampling
+) -> VariantResult:
     def spreads(figures: list[dict[str, float]]) -> dict[str, Spread]:
         return {name: Spread.of([of_seed[name] for of_seed in figures]) for name in figures[0]}
 
     runs, store = [plan.run for plan in variant.plans], variant.plans[0].data.store
+    own = marks[variant.name]
     shapes = (stream.shape for stream in store.recipe.streams.values())
     return VariantResult(
         name=variant.name,
@@ -179,6 +220,9 @@ def _result(variant: Variant, scores: list[Score]) -> VariantResult:
         parameters=variant.parameters,
         bytes_per_video=2 * store.recipe.sampler.samples * sum(map(math.prod, shapes)),
         figure=Spread.of([score.figure for score in scores]),
+        interval=resampling.interval(own, runs[0].task.metric),
+        difference=resampling.difference(own, prior.marks.prior),
+        differences={name: resampling.difference(own, marks[name]) for name in marks if name != variant.name},
         by_type=spreads([score.by_type for score in scores]),
         other_figures=spreads([score.other_figures for score in scores]),
         runs=[str(run.folder) for run in runs],

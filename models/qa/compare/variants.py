@@ -55,7 +55,7 @@ def plan_variants(
         with blaming(name):
             own = as_store(changes.get("store", store))
             given = _merged(common, changes) | {"task": task}
-            seeded = [settle(given | {"seed": seed}) for seed in seeds]
+            seeded = [settle(given | {"seed": seed}, asked) for seed in seeds]
             draft = (stores.setdefault(own.folder.url, own).folder.url, seeded)
             if twin := next((other for other in drafts if drafts[other] == draft), None):
                 raise UsageError(f"It is the same as {twin!r}. Say what differs, as in 'no SLC: slc=false'.")
@@ -103,13 +103,15 @@ def _shared_data(
     """Stores may lack different videos, and name them differently. The splits are made once, by the first's names."""
     first = with_store_ids(asked, stores[0])
     in_each = [first, *(_in_other_store(asked, first, stores[0], store) for store in stores[1:])]
+    absent: list[Question] = []
     for number, store in enumerate(stores):
         present = {row.video for row in in_store(in_each[number], store, skip_missing)}
         is_kept = [row.video in present for row in in_each[number]]
+        absent += [row for row, kept in zip(in_each[0], is_kept, strict=True) if not kept]
         in_each = [list(compress(named, is_kept)) for named in in_each]
     splits = splits_for(runs, in_each[0], stores[0], seed)
     return {
-        store.folder.url: TrainingData(store, named, carry_over(splits, in_each[0], named), len(asked) - len(named))
+        store.folder.url: TrainingData(store, named, carry_over(splits, in_each[0], named), absent)
         for store, named in zip(stores, in_each, strict=True)
     }
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from framesift.models.qa.data.feature_source import FeatureSource
+from framesift.models.qa.data.no_video import NO_VIDEO, take_or_zeros
 from framesift.models.qa.nets.model import Batch, QaModel
 from framesift.models.qa.nets.text import PADDING
 from framesift.schemas.io import ahead, in_parallel
@@ -59,6 +60,7 @@ def collate(examples: Sequence[Example], take: Callable[[list[str]], dict[str, T
         words=_padded([example.words for example in examples], few_shapes),
         choices=padded_choices.view(len(examples), most_choices, padded_choices.shape[1]),
         target=torch.tensor([example.target for example in examples]),
+        has_video=torch.tensor([video != NO_VIDEO for video in videos]),
     )
 
 
@@ -66,7 +68,7 @@ def load(groups: Iterable[Sequence[Example]], features: FeatureSource, few_shape
     """The groups as batches on the device. Features that have a way to come are fetched ahead, in threads."""
 
     def prepare(group: Sequence[Example]) -> Batch:
-        batch = collate(group, features.take, few_shapes)
+        batch = collate(group, partial(take_or_zeros, features), few_shapes)
         needs_pinning = features.device.type == "cuda" and not features.is_on_device
         return tree_map_only(Tensor, Tensor.pin_memory, batch) if needs_pinning else batch
 

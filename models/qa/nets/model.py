@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     words: Tensor  # (question, word), padded on the right
     choices: Tensor  # (question, choice, word); empty unless the task is multiple choice
     target: Tensor  # (question,)
+    has_video: Tensor | None = None  # (question,), bool. Where it is false, the features are zeros
 
     def for_each_question(self, of_each_video: Tensor) -> Tensor:
         return of_each_video if self.video is None else of_each_video.index_select(0, self.video)
@@ -56,7 +57,9 @@ class QaModel(nn.Module):
 
     Options: ClassVar[type[Struct]]
     defaults: ClassVar[Mapping[str, Any]]  # fields of `TrainingSettings`
-    streams: list[str]  # the ones that it reads
+    learned_word_size: ClassVar[int] = 300  # where no file gives the vectors
+    learns_without_video: ClassVar[bool] = False  # from questions whose video is gone; see `Batch.has_video`
+    streams: list[str]  # the ones that it reads, if any
 
     def __init__(self, problem: Problem, options: Any, embedding: TextEncoder) -> None:
         super().__init__()

@@ -15,7 +15,7 @@ from framesift.schemas import FramesiftError, UsageError, VideoFeatures
 from framesift.schemas.features import picked
 from framesift.schemas.io import Location
 from framesift.schemas.questions.choices import split_choices
-from framesift.schemas.questions.question import Question, check_texts, words
+from framesift.schemas.questions.question import LABEL_QUESTION, Question, check_texts, words
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ def pose(run: Run, question: str, choices: Sequence[str] = (), top: int = 5) -> 
         raise UsageError(f"This run's task is {run.settings.task}, so it takes no --choices.")
     if top < 1:
         raise UsageError("--top must be at least 1.")
+    if not question and not run.is_classifier:
+        raise UsageError("This run answers questions. Add one with words after the video, in quotes.")
+    if run.is_classifier and set(words(question)) - set(run.manifest.words):
+        raise UsageError("This run was trained on labels, and takes no question.")
+    question = question or LABEL_QUESTION
     try:
         check_texts(question, choices)
     except ValueError as error:
@@ -59,7 +64,7 @@ def pose(run: Run, question: str, choices: Sequence[str] = (), top: int = 5) -> 
 def answer(
     run: Run | Location,
     video: VideoFeatures,
-    question: str,
+    question: str = "",
     choices: Sequence[str] = (),
     *,
     top: int = 5,
@@ -79,9 +84,9 @@ def answer(
     batch = collate(encode([row], model), lambda videos: features, few_shapes=False)
     output = model(to_device(batch, where))
     ranking = run.task.decode(output.scores, [row], top)[0]
-    used = dict.fromkeys(word for text in (question, *row.choices) for word in words(text))
+    used = dict.fromkeys(word for text in (row.question, *row.choices) for word in words(text))
     return Answer(
-        question=question,
+        question=row.question,
         answer=ranking[0][0],
         top=ranking,
         unknown_words=[word for word in used if word not in run.manifest.words],

@@ -1,18 +1,21 @@
-"""Scoring a run on held-out questions, beside a guess that never sees the video."""
+"""Scoring a run on held-out questions, beside the best that can be done without the video."""
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import msgspec
 
 from framesift.models.hardware import resolve_devices
-from framesift.models.qa.data.feature_source import FeatureSource, explaining_lack_of_memory
 from framesift.models.qa.data.video_ids import in_store
 from framesift.models.qa.run import Run, open_run
-from framesift.models.qa.scoring.predictions import predict
+from framesift.models.qa.scoring.intervals import Difference, Interval, Resampling
+from framesift.models.qa.scoring.predictions import answer_all
+from framesift.models.qa.scoring.prior import PriorKind, ask_prior
 from framesift.models.qa.scoring.selection import Selection, select
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.schemas import FramesiftError, Store, UsageError
@@ -34,6 +37,14 @@ class Prediction(msgspec.Struct, frozen=True):
     correct: bool
 
 
+class Marked(msgspec.Struct, frozen=True):
+    """A value for each question."""
+
+    model: list[float]
+    prior: list[float]
+    group: list[str]
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """What `evaluate` returns."""
@@ -41,8 +52,14 @@ class Evaluation:
     split: str
     metric: str  # "accuracy" or "mse"
     figure: float
-    prior: float  # the same figure for a guess that never sees the video
+    interval: Interval | None  # the figure's 95% range; None with a single video or group
+    prior: float  # the same figure without the video
+    prior_kind: PriorKind
+    prior_interval: Interval | None
+    prior_val_figure: float | None  # by which it was chosen; None if the run has no blind model to choose
+    difference: Difference  # the figure less the prior
     questions: int
+    groups: int  # what the ranges rest on: videos, where clips of a file and the videos of a group count as one
     by_type: dict[str, float]
     prior_by_type: dict[str, float]
     questions_by_type: dict[str, int]
@@ -50,14 +67,16 @@ class Evaluation:
     unknown_answers: int  # questions whose answer the model can't give; they count as wrong
     on_training_videos: int | None  # questions about videos that the run was trained on; None if that can't be known
     on_validation_videos: int | None  # and about other videos that picked its best epoch
+    in_seen_groups: int  # and about yet others that share a group with either
     other_figures: dict[str, float]
     predictions: list[Prediction] = field(repr=False)
+    marks: Marked = field(repr=False)
 
     def summary(self) -> dict[str, Any]:
         """What `framesift evaluate --json` prints."""
-        apart = ("metric", "figure", "other_figures", "predictions")
+        apart = ("metric", "figure", "other_figures", "predictions", "marks")
         rest = {name: value for name, value in vars(self).items() if name not in apart}
-        return {self.metric: self.figure} | self.other_figures | rest
+        return {self.metric: self.figure} | self.other_figures | json.loads(msgspec.json.encode(rest))
 
     def write_predictions(self, file: Location) -> None:
         """As CSV for a spreadsheet, or as JSON Lines, which keeps every text exactly."""
@@ -82,37 +101,42 @@ def evaluate(
     return score(run, store, select(run, store, questions, split), skip_missing, device)
 
 
-@explaining_lack_of_memory(on_gpu="Try --device cpu.", on_host="Close other programs, or use a larger machine.")
 def score(run: Run, store: Store, asked: Selection, skip_missing: bool, device: str) -> Evaluation:
-    rows, where = in_store(asked.rows, store, skip_missing), resolve_devices(device)[0]
-    model, task = run.best_model(where), run.task
-    # Each video is needed once, so keeping them all would only cost memory.
-    features = FeatureSource(store, [row.video for row in rows], model, where, "stream")
-    best = [ranking[0] for ranking in predict(model, rows, features, run.settings.batch_size)[0]]
-    answers, guesses = [answer for answer, _ in best], [task.guess(row) for row in rows]
+    rows, where, task = in_store(asked.rows, store, skip_missing), resolve_devices(device)[0], run.task
+    best, prior = answer_all(run, store, rows, where), ask_prior(run, store, rows, where)
+    answers, groups = [answer for answer, _ in best], [asked.family[row.video] for row in rows]
+    marks, resampling = Marked(task.marks(answers, rows), task.marks(prior.answers, rows), groups), Resampling(groups)
 
     of_type = defaultdict(list)
     for number, row in enumerate(rows):
         of_type[row.type or row.question_word].append(number)
     types = sorted(of_type, key=lambda name: (-len(of_type[name]), name))
 
-    def by_type(given: Sequence[str]) -> dict[str, float]:
-        return {t: task.figure([given[i] for i in of_type[t]], [rows[i] for i in of_type[t]]) for t in types}
+    def by_type(of_each: Sequence[float]) -> dict[str, float]:
+        return {name: fmean(of_each[number] for number in of_type[name]) for name in types}
 
     return Evaluation(
         split=asked.split,
         metric=task.metric,
-        figure=task.figure(answers, rows),
-        prior=task.figure(guesses, rows),
+        figure=fmean(marks.model),
+        interval=resampling.interval(marks.model, task.metric),
+        prior=fmean(marks.prior),
+        prior_kind=prior.kind,
+        prior_interval=resampling.interval(marks.prior, task.metric),
+        prior_val_figure=prior.val_figure,
+        difference=resampling.difference(marks.model, marks.prior),
         questions=len(rows),
-        by_type=by_type(answers),
-        prior_by_type=by_type(guesses),
+        groups=resampling.count,
+        by_type=by_type(marks.model),
+        prior_by_type=by_type(marks.prior),
         questions_by_type={name: len(of_type[name]) for name in types},
         skipped=len(asked.rows) - len(rows),
         unknown_answers=task.targets(rows).count(UNKNOWN_ANSWER),
         on_training_videos=asked.count_seen_in("train"),
         on_validation_videos=asked.count_seen_in("val"),
-        other_figures=task.other_figures(answers, rows),
+        in_seen_groups=asked.count_only_related(),
+        other_figures=task.other_figures(answers, rows, prior.answers),
+        marks=marks,
         predictions=[
             Prediction(row.video, row.question, row.type, row.answer, answer, probability, row.is_answered_by(answer))
             for row, (answer, probability) in zip(rows, best, strict=True)

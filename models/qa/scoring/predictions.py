@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import torch
 
 from framesift.models.qa.data.batches import encode, load
-from framesift.models.qa.data.feature_source import FeatureSource
+from framesift.models.qa.data.feature_source import FeatureSource, explaining_lack_of_memory
+from framesift.models.qa.data.no_video import NoFeatures
 from framesift.models.qa.nets.model import QaModel
+from framesift.models.qa.run import Run
 from framesift.models.qa.tasks import Ranking
+from framesift.schemas import Store
 from framesift.schemas.questions import Question
 
 # A GPU needs large batches to be busy; a CPU is fastest while a batch fits its cache.
@@ -15,7 +18,7 @@ BATCHES_AT_ONCE = {"cuda": 16, "cpu": 1}
 
 
 @torch.no_grad()
-def predict(
+def best_answers(
     model: QaModel, questions: Sequence[Question], features: FeatureSource, batch_size: int
 ) -> tuple[list[Ranking], float]:
     """Each question's best answer, and the mean loss. Always in float32, whatever the training used."""
@@ -32,3 +35,12 @@ def predict(
         answers.update(zip(group, model.task.decode(scores, [questions[i] for i in group]), strict=True))
         loss += model.task.loss(scores, batch.target).item() * len(group)
     return [answers[i] for i in range(len(examples))], loss / len(examples)
+
+
+@explaining_lack_of_memory(on_gpu="Try --device cpu.", on_host="Close other programs, or use a larger machine.")
+def answer_all(run: Run, store: Store, rows: Sequence[Question], device: torch.device) -> Ranking:
+    """The answer of the run's best model to each row, with its probability."""
+    model, videos = run.best_model(device), [row.video for row in rows]
+    # Each video is needed once, so keeping them all would only cost memory.
+    features = FeatureSource(store, videos, model, device, "stream") if model.streams else NoFeatures(device)
+    return [ranking[0] for ranking in best_answers(model, rows, features, run.settings.batch_size)[0]]

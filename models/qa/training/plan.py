@@ -1,5 +1,6 @@
 """Everything before the first epoch: the rows, the splits, the vocabularies, and a new or resumed run."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,16 +12,19 @@ from msgspec.structs import replace
 from framesift.models.qa.data.old_readings import with_saved_letters, with_saved_videos
 from framesift.models.qa.data.training_data import TrainingData
 from framesift.models.qa.data.video_ids import contents_of, in_store, with_store_ids
-from framesift.models.qa.run import BEST, LAST, Manifest, Run, find_manifest
-from framesift.models.qa.settings import GLOVE, LEARNED_VECTORS, TrainingSettings, resolve_settings
+from framesift.models.qa.run import Manifest, Run, find_manifest
+from framesift.models.qa.run_files import BEST, LAST, PRIOR
+from framesift.models.qa.settings import GLOVE, LEARNED_VECTORS, TrainingSettings, model_class, resolve_settings
 from framesift.schemas import FramesiftError, Store
 from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.io import Folder, absolute, redact
-from framesift.schemas.questions.question import Question, Split
-from framesift.schemas.questions.splits import choose_splits
+from framesift.schemas.questions.groups import Related, crossing_groups
+from framesift.schemas.questions.question import LABEL_QUESTION, Question, Split
+from framesift.schemas.questions.splits import assign_splits, choose_splits
 from framesift.schemas.questions.tasks import select_task
 
-LEARNED_WORD_SIZE = 300
+log = logging.getLogger("framesift")
+
 MAY_CHANGE = ("epochs", "patience")  # they say when to stop, and change no epoch
 
 
@@ -31,39 +35,60 @@ class TrainingPlan:
     data: TrainingData
     word_vectors: Mapping[str, np.ndarray]  # empty when they are learned, or already in a checkpoint
 
+    @property
+    def lacks_prior(self) -> bool:
+        """A blind model is its own."""
+        return self.run.sees_video and PRIOR not in self.run.folder.names()
+
 
 def plan_training(
     store: Store, questions: Sequence[Question], folder: Folder, given: Mapping[str, Any], skip_missing: bool
 ) -> TrainingPlan:
     """Writes nothing, so a mistake leaves no run behind."""
     found = find_manifest(folder)
-    settings, source = settle(given, found.settings if found else None)
+    settings, source = settle(given, questions, found.settings if found else None)
     task_name, asked = select_task(questions, settings.task)
     if found and found.is_of_0_2_0 and _has_epochs(folder):
         saved = Run(folder, found).questions_if_readable()
         asked = with_saved_videos(with_saved_letters(asked, saved), saved, store)
-    rows = in_store(with_store_ids(asked, store), store, skip_missing)
-    data = TrainingData(store, rows, splits_for([folder], rows, store, settings.split_seed), len(asked) - len(rows))
+    named = with_store_ids(asked, store)
+    rows, absent = in_store(named, store, skip_missing), [row for row in named if row.video not in store]
+    data = TrainingData(store, rows, splits_for([folder], rows, store, settings.split_seed), absent)
     return plan_run(folder, data, replace(settings, task=task_name), source)
 
 
-def splits_for(runs: Iterable[Folder], rows: Sequence[Question], store: Store, seed: int) -> dict[str, Split]:
-    """One set of splits for all the runs, of which some may have begun."""
+def splits_for(
+    runs: Iterable[Folder], rows: Sequence[Question], store: Store, seed: int, related: Related = ()
+) -> dict[str, Split]:
+    """One set of splits for all the runs, of which some may have begun. `related` ids count as one group."""
     begun = (Run(folder, saved) for folder in filter(_has_epochs, runs) if (saved := find_manifest(folder)))
     earlier = (run.manifest_with_videos(store, rows).run_splits for run in begun)
-    return choose_splits(rows, seed, contents_of(store), earlier)
+    splits = choose_splits(rows, seed, contents_of(store), earlier, related)
+    if crossing := crossing_groups(assign_splits(rows, splits, otherwise="train")):
+        log.warning(
+            "%d groups are in more than one split, such as %r, so the figures are not held out by group. "
+            "A new run on a table with no splits keeps each group in one.",
+            len(crossing),
+            crossing[0],
+        )
+    return splits
 
 
-def settle(given: Mapping[str, Any], saved: TrainingSettings | None = None) -> tuple[TrainingSettings, str]:
+def settle(
+    given: Mapping[str, Any], questions: Sequence[Question], saved: TrainingSettings | None = None
+) -> tuple[TrainingSettings, str]:
     """All the settings, and where the word vectors are. That address may hold a secret, which the settings don't."""
     source = given.get("word_vectors") and _full_name(os.fspath(given["word_vectors"]))
+    if not (source or saved) and all(row.question == LABEL_QUESTION for row in questions):
+        source = LEARNED_VECTORS  # a classifier has no use for a download of words
     settings = resolve_settings({**given, "word_vectors": source and redact(source)}, saved)
     return settings, source or settings.word_vectors
 
 
 def plan_run(folder: Folder, data: TrainingData, settings: TrainingSettings, vectors_source: str) -> TrainingPlan:
     """The folder must be free, or hold this very run."""
-    found, saved = find_manifest(folder), None
+    found, saved, model = find_manifest(folder), None, model_class(settings.model)
+    data = data.with_text_only if model.learns_without_video else data
     if found is None and not folder.is_free():
         raise WrongPlaceError(f"{folder} exists and is not a run. Name a new or empty folder.")
     if found and _has_epochs(folder):
@@ -76,15 +101,24 @@ def plan_run(folder: Folder, data: TrainingData, settings: TrainingSettings, vec
         recipe=data.store.recipe,
         data=data.fingerprint,
         counts=data.counts,
-        word_size=next(map(len, vectors.values()), LEARNED_WORD_SIZE),
+        word_size=next(map(len, vectors.values()), model.learned_word_size),
         task=data.task(settings.max_answers),
         words=data.words,
         splits=data.splits,
         all_streams=True,
     )
+    guesses = [manifest.task.guess(row) for row in data.validation]
     # Since the run began, its videos may have got other ids, and its test rows may have changed.
-    run = Run(folder, replace(manifest, settings=settings, counts=data.counts, splits=data.splits, videos=data.videos))
-    return TrainingPlan(run, found, data, vectors)
+    manifest = replace(
+        manifest,
+        settings=settings,
+        counts=data.counts,
+        splits=data.splits,
+        videos=data.videos,
+        guess_figure=manifest.task.figure(guesses, data.validation),
+        text_only={row.video: row.group for row in data.text_only},
+    )
+    return TrainingPlan(Run(folder, manifest), found, data, vectors)
 
 
 def _has_epochs(folder: Folder) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Unpack
 
 import msgspec
@@ -15,10 +16,14 @@ from torch.utils._pytree import tree_map_only
 
 from framesift.models.hardware import resolve_devices
 from framesift.models.qa.data.batches import encode, load, shuffled
-from framesift.models.qa.data.feature_source import FeatureSource, explaining_lack_of_memory
-from framesift.models.qa.run import BEST, CURVES, LAST, Epoch, Run, find_manifest
-from framesift.models.qa.scoring.predictions import predict
-from framesift.models.qa.settings import SetupOptions, TrainingOptions, split_options
+from framesift.models.qa.data.feature_source import FeatureSource, _place_for, explaining_lack_of_memory
+from framesift.models.qa.data.no_video import NO_VIDEO, NoFeatures
+from framesift.models.qa.nets.blind import Blind
+from framesift.models.qa.nets.model import QaModel
+from framesift.models.qa.run import Run, find_manifest
+from framesift.models.qa.run_files import BEST, CURVES, LAST, PRIOR, Epoch
+from framesift.models.qa.scoring.predictions import best_answers
+from framesift.models.qa.settings import BLIND, SetupOptions, TrainingOptions, resolve_settings, split_options
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.models.qa.training.backpropagation import Backpropagation
 from framesift.models.qa.training.curves import draw_curves
@@ -65,16 +70,19 @@ def train(
 class Workbench:
     """Trains runs one after another on a device. They mostly read the same features, so the last ones stay loaded."""
 
-    def __init__(self, setup: SetupOptions) -> None:
+    def __init__(self, setup: SetupOptions, sharing_memory: int = 1) -> None:
+        """`sharing_memory` counts the processes that would each keep features in this machine's memory."""
+        self.sharing_memory = sharing_memory
         self.setup, self.device = setup, resolve_devices(setup["device"])[0]
         self.features: FeatureSource | None = None
+        self.priors: dict[tuple[str, int], dict[str, Any]] = {}  # the runs of a comparison mostly share one
 
     @explaining_lack_of_memory(
         on_gpu="Try --features memory, or a smaller --batch-size in a new run.",
         on_host="Try --features stream, or a smaller --batch-size or model in a new run.",
     )
     def carry_out(self, plan: TrainingPlan, on_progress: OnProgress) -> Run:
-        run, store = plan.run, plan.data.store
+        run = plan.run
         with _borrow(self.device):
             trainer = Trainer(plan, self.device, self.setup["precision"])
             with sole_writer(run.folder) as confirm_turn:
@@ -82,11 +90,36 @@ class Workbench:
                     raise FramesiftError(f"Another process has just trained {run.folder}. Run the command again.")
                 trainer.resume()
                 videos = [] if run.stops_after(trainer.history) else [row.video for row in plan.data.fitted]
-                if self.features is None or not self.features.holds(store, videos, trainer.model):
-                    self.features = None  # the old ones make room first
-                    self.features = FeatureSource(store, videos, trainer.model, self.device, self.setup["features"])
-                trainer.fit(self.features, RunWriter(run, confirm_turn), on_progress)
+                features = self._features(plan.data.store, videos, trainer.model)
+                writer = RunWriter(run, confirm_turn, self.setup["tensorboard"])
+                writer.begin(plan.data.fitted + plan.data.test, is_new=not trainer.history)
+                if plan.lacks_prior:
+                    writer.write_checkpoint(PRIOR, self._prior(plan))
+                trainer.fit(features, writer, on_progress)
         return run
+
+    def _features(self, store: Store, videos: list[str], model: QaModel) -> FeatureSource:
+        if not model.streams:
+            return NoFeatures(self.device)
+        if self.features is None or not self.features.holds(store, videos, model):
+            self.features = None  # the old ones make room first
+            source, place = partial(FeatureSource, store, videos, model, self.device), self.setup["features"]
+            if place == "auto" and self.sharing_memory > 1:
+                size = source("stream").video_bytes * len(set(videos))
+                if _place_for(size, self.device) == "memory":
+                    place = _place_for(size * self.sharing_memory, self.device)
+            self.features = source(place)
+        return self.features
+
+    def _prior(self, plan: TrainingPlan) -> dict[str, Any]:
+        """The blind model with its own defaults, fitted to the rows that the run learns from."""
+        key = plan.data.fingerprint, plan.run.settings.max_answers
+        if key not in self.priors:
+            settings, word_size = resolve_settings({"model": BLIND}), Blind.learned_word_size
+            blind = TrainingPlan(plan.run.with_model(settings, word_size), None, plan.data, {})
+            best = Trainer(blind, self.device, self.setup["precision"]).fit_in_memory(NoFeatures(self.device))
+            self.priors[key] = best | {"settings": msgspec.to_builtins(settings), "word_size": word_size}
+        return self.priors[key]
 
 
 class Trainer:
@@ -95,7 +128,7 @@ class Trainer:
         self.history: list[Epoch] = []
         self._seed(epoch=0)
         self.model = self.run.new_model(plan.word_vectors).to(device)
-        self.training = [each for each in encode(self.data.training, self.model) if each.target != UNKNOWN_ANSWER]
+        self.training = [each for each in encode(self.data.lessons, self.model) if each.target != UNKNOWN_ANSWER]
         self.optimizer = torch.optim.Adam(self.model.parameters(), fused=True)
         self.backpropagate = Backpropagation(self.model, device, precision)
 
@@ -109,9 +142,8 @@ class Trainer:
             raise FramesiftError(f"{self.run.folder} can't go on without its {LAST}. Train into a new folder.")
 
     def fit(self, features: FeatureSource, writer: RunWriter, on_progress: OnProgress) -> None:
-        writer.begin(self.data.fitted + self.data.test)
-        if not self.history:
-            videos = self._seed(epoch=0).permutation(sorted({example.video for example in self.training}))
+        if not self.history and self.model.streams:
+            videos = self._seed(epoch=0).permutation(sorted({example.video for example in self.training} - {NO_VIDEO}))
             self.model.adapt(features.take(videos[: max(1, SHOWN_BYTES // features.video_bytes)].tolist()))
         with ThreadPoolExecutor(1) as thread:  # an epoch is saved while the next one runs
             saving = thread.submit(writer.write_history, list(self.history))
@@ -127,6 +159,14 @@ class Trainer:
                 if self.run.history:
                     writer.write(CURVES, draw_curves(self.run))
 
+    def fit_in_memory(self, features: FeatureSource) -> dict[str, Any]:
+        """The best epoch's weights and validation figure. Nothing is written."""
+        while not self.run.stops_after(self.history):
+            self.history.append(self._epoch(len(self.history) + 1, features, lambda progress: None)[0])
+            if (best := self.run.best_of(self.history)) is self.history[-1]:
+                weights = _copied(dict(self.model.state_dict()))
+        return {"model": weights, "val_figure": best.val_figure}
+
     def _epoch(self, number: int, features: FeatureSource, on_progress: OnProgress) -> tuple[Epoch, int]:
         started, settings = time.perf_counter(), self.settings
         rate = settings.learning_rate * 0.5 ** ((number - 1) // settings.halve_every if settings.halve_every else 0)
@@ -140,7 +180,7 @@ class Trainer:
             on_progress(TrainingProgress(self.run, number, step, len(groups)))
 
         train_loss = total.item() / len(self.training)
-        rankings, val_loss = predict(self.model, self.data.validation, features, settings.batch_size)
+        rankings, val_loss = best_answers(self.model, self.data.validation, features, settings.batch_size)
         if not math.isfinite(train_loss + val_loss):
             raise FramesiftError(
                 f"The loss stopped being finite in epoch {number}. Start with a lower --learning-rate."
@@ -158,8 +198,11 @@ class Trainer:
         return rng
 
     def _snapshot(self) -> dict[str, Any]:
-        state = {"model": dict(self.model.state_dict()), "adam": self.optimizer.state_dict()["state"]}
-        return tree_map_only(torch.Tensor, lambda tensor: tensor.to("cpu", copy=True), state)
+        return _copied({"model": dict(self.model.state_dict()), "adam": self.optimizer.state_dict()["state"]})
+
+
+def _copied(state: dict[str, Any]) -> dict[str, Any]:
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to("cpu", copy=True), state)
 
 
 @contextmanager

@@ -1,13 +1,17 @@
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+import torch
 from msgspec.structs import replace
 
 from framesift.models import compare, evaluate, open_run, train
+from framesift.models.qa.training.trainer import Workbench
 from framesift.schemas import FramesiftError, UsageError, open_store
-from tests.models.qa.made_up import SMALL, assert_same_weights, make_questions
+from tests.models.qa.made_up import DEVICES, SMALL, assert_same_weights, make_questions
 from tests.stores import write_store
 
 QUESTIONS = make_questions()
@@ -114,3 +118,46 @@ def test_a_mistake_in_the_last_variant_stops_the_first(small_store, tmp_path, la
     with pytest.raises(error, match=f"Variant 'last': .*{message}"):
         compare(small_store, QUESTIONS, tmp_path / "runs", {"first": {}, "last": last}, **BRIEF)
     assert not (tmp_path / "runs").exists()
+
+
+def test_differences_are_paired_over_the_mean_of_the_seeds(original, small_store):
+    first, second, _ = (comparison := original[1]).variants
+    right = [
+        np.mean([[p.correct for p in evaluate(run, small_store).predictions] for run in row.runs], 0)
+        for row in (first, second)
+    ]
+    by_video = (right[0] - right[1]).reshape(4, 2).mean(1)
+    reach = 3.182 * max(by_video.std(ddof=1) / 2, abs(by_video.mean()) / 4)  # a paired t test on the four videos
+    difference = first.differences[second.name]
+    assert difference.interval == pytest.approx((by_video.mean() - reach, by_video.mean() + reach), abs=0.002)
+    assert first.difference.value == pytest.approx(first.figure.mean - comparison.prior)
+    assert first.interval[0] <= first.figure.mean <= first.interval[1]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_two_devices_share_the_runs_and_give_what_one_does(small_store, tmp_path, monkeypatch, device):
+    """One device that is listed twice gets two processes, as two GPUs do."""
+    variants, settings = {"full": {}, "blind": {"model": "blind"}}, BRIEF | {"seeds": 2, "device": device}
+    serial = compare(small_store, QUESTIONS, tmp_path / "serial", variants, **settings)
+    monkeypatch.setattr("framesift.models.qa.compare.comparison.resolve_devices", lambda name: [torch.device(name)] * 2)
+    monkeypatch.delattr(Workbench, "carry_out")  # so nothing is trained in this process
+    epochs, workers = [], set()
+
+    def note(variant, now):
+        epochs.extend([(variant, now.run.settings.seed, now.epoch)] if now.finished else [])
+        workers.update(child for child in psutil.Process().children() if "compare.workers" in child.cmdline()[-1])
+
+    shared = compare(small_store, QUESTIONS, tmp_path / "shared", variants, on_progress=note, **settings)
+    assert sorted(epochs) == sorted(product(variants, (0, 1), (1, 2)))
+    assert len(workers) == 2 and not any(worker.is_running() for worker in workers)
+    assert shared.table() == serial.table()
+    for ours, theirs in zip(shared.variants, serial.variants, strict=True):
+        for runs in zip(ours.runs, theirs.runs, strict=True):
+            assert_same_weights(*map(open_run, runs))
+
+
+def test_a_process_that_dies_stops_the_comparison(small_store, tmp_path, monkeypatch):
+    monkeypatch.setattr("framesift.models.qa.compare.comparison.resolve_devices", lambda _: [torch.device("cpu")] * 2)
+    monkeypatch.setattr("sys.executable", shutil.which("false"))
+    with pytest.raises(FramesiftError, match="Variant 'full': Its process died"):
+        compare(small_store, QUESTIONS, tmp_path, {"full": {}}, **BRIEF)

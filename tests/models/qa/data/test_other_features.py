@@ -49,7 +49,7 @@ def test_imported_features_train_but_cannot_be_made_for_a_new_video(tmp_path, sh
     run = train(store, questions, tmp_path / "run", **settings)
     assert evaluate(run, store, questions).figure == 1
     assert answer(run, store["v1"], "What colour is it?").answer == "green"
-    with pytest.raises(FramesiftError, match="trained on imported features.*models.answer"):
+    with pytest.raises(FramesiftError, match="trained on imported features.*--store"):
         ask(run, tmp_path / "new.mp4", "What colour is it?")
 
 

@@ -104,7 +104,7 @@ def test_the_priors_of_tgif_qa():
     assert prior == pytest.approx(0.391, abs=0.0005)
     task, test, guesses, prior = prior_of("tgif-qa", "Train_count_question.csv", "Test_count_question.csv")
     assert prior == pytest.approx(6.92, abs=0.005)
-    assert task.other_figures(guesses, test)["prior_zeros_raised"] == pytest.approx(5.63, abs=0.005)
+    assert task.other_figures(guesses, test, guesses)["prior_zeros_raised"] == pytest.approx(5.63, abs=0.005)
 
 
 def test_a_copy_of_a_training_video_is_not_held_out(tmp_path, monkeypatch):

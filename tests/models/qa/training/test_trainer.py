@@ -234,7 +234,7 @@ class Letters(TextEncoder):
         return torch.nn.functional.one_hot(tokens, self.size + 1)[..., 1:].float()
 
 
-@pytest.mark.parametrize("model", run_settings.MODELS)
+@pytest.mark.parametrize("model", ["mstr", "tmcf"])
 def test_a_model_reads_with_the_text_encoder_that_it_is_given(small_store, small_run, model):
     store, kind = open_store(small_store), run_settings.model_class(model)
     network = kind(Problem(small_run.task, 4, store.recipe.streams), kind.Options(size=8), Letters())
@@ -332,7 +332,7 @@ def test_a_loss_that_is_not_finite_is_never_saved(small_store, tmp_path):
     vectors.write_text("what 3e38 -3e38\n")
     with pytest.raises(FramesiftError, match="stopped being finite"):
         train(small_store, QUESTIONS, tmp_path / "run", **SMALL | {"word_vectors": vectors})
-    assert not list((tmp_path / "run").glob("*.pt"))
+    assert not {"best.pt", "last.pt"} & {path.name for path in (tmp_path / "run").iterdir()}
     assert train(small_store, QUESTIONS, tmp_path / "run", epochs=1, **SMALL).history  # corrected in place
 
 
