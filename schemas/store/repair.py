@@ -98,16 +98,16 @@ def _recovered(look: Inspection, found: ShardFindings) -> Iterator[Record]:
     sources = {video.id: video.source for video in look.index.records("pending")}
     checksums = [_checksums_in(look, File(name, found.shard)) for name in look.numeric_names]
     counts = File("sample_count", found.shard)
-    samples = dict(enumerate(look.rows(counts, _read(look, counts)))) if counts.name in look.writer.layouts else {}
+    samples = list(look.rows(counts, _read(look, counts))) if counts.name in look.writer.layouts else None
     videos, whole = [], []
     for video_id, row in found.unrecorded.items():
         place = row % look.writer.header.shard_size
         video = Record(video_id, "stored", sources.get(video_id, ""), 0, "", row=row)
-        video = replace(
-            video, checksums=[each.get(place, 0) for each in checksums], samples=int(samples.get(place) or 0)
-        )
+        video = replace(video, checksums=[each.get(place, 0) for each in checksums])
+        if samples:  # with no samples at all, a timeline would later pass for whole
+            video = replace(video, samples=int(samples[place] or 1))
         videos.append(video)
-        if all(place in each for each in checksums) and (video.samples or not samples):
+        if all(place in each for each in checksums) and (not samples or samples[place]):
             whole.append(video)
     for file in look.files(found.shard, whole):
         if look.is_timeline(file.name):

@@ -162,6 +162,12 @@ def test_lost_records_and_counts_are_rebuilt(path):
     assert_holds(path, {name: VIDEOS[name] for name in "abde"})
 
 
+def test_a_timeline_whose_length_is_lost_too_stays_damaged(path):
+    for file in ("index.parquet", "log/000001-00000001-0.parquet", "sample_count/c/1"):
+        (path / file).unlink()
+    assert list(verify(path, repair=True).damaged) == list(verify(path).damaged) == ["e"]
+
+
 @pytest.mark.parametrize("writes", [4, 42, 44, 47])
 def test_no_kill_shows_part_of_a_video_that_outgrows_the_arrays(path, writes):
     writer, longer = new_writer(path), random_streams(0, SHAPES, 257)
