@@ -66,29 +66,37 @@ def extract(
         return Report(dry_run=checks.dry_run(runner, folder, inputs, options))
     checks.check_request(runner, folder, inputs, options)
 
-    # List and plan. Nothing is written until the inputs, the recipe and the weights have proved good.
-    collection = list_videos(folder, inputs, options)
-    settings = settings_for(folder, options)
-    plan = make_plan(collection, folder, options)
-    tally = _ProgressTally(on_progress)
-    with Extractor(settings, tally.add) if plan.todo and runner.is_in_process else nullcontext() as extractor:
-        precision = extractor.load_networks() if extractor else checks.check_work(runner, settings, plan)
-        job, plan = start_job(folder, plan, settings, precision, options.get("shard_size"))
+    with runner.connect() as cluster:
+        # List and plan. Nothing is written until the inputs, the recipe, the weights and the workers have proved good.
+        collection = list_videos(folder, inputs, options)
+        settings = settings_for(folder, options)
+        plan = make_plan(collection, folder, options)
+        tally = _ProgressTally(on_progress)
+        with Extractor(settings, tally.add) if plan.todo and runner.is_in_process else nullcontext() as extractor:
+            precision = extractor.load_networks() if extractor else checks.check_work(runner, settings, plan)
+            if cluster:
+                precision = cluster.check(settings, plan)
+            job, plan = start_job(
+                folder, plan, settings, precision, options.get("shard_size"), cluster.pieces if cluster else 1
+            )
 
-        # Run.
-        if extractor:
-            extractor.spent("starting", time.perf_counter() - start)
-            tally.start(len(plan.todo))
-        if is_run := job.has_work or runner.is_template:  # Dataflow fails a launch that leaves no job
-            run_job(runner, job, extractor)
+            # Run.
+            if watched := extractor or (cluster if job.has_work else None):
+                watched.spent("starting", time.perf_counter() - start)
+                tally.start(len(plan.todo))
+            is_run = job.has_work or runner.is_template  # Dataflow fails a launch that leaves no job
+            if is_run and cluster:
+                cluster.run(job, tally.add)
+            elif is_run:
+                run_job(runner, job, extractor)
     if job.has_work and not runner.waits:
         return _report(plan, plan.index, start, {}, submitted=len(plan.todo))
 
     # Publish. A job that runs elsewhere has done that itself, since it may outlive this process.
-    index = read_index(folder) if is_run and not runner.is_in_process else finish_job(job)
+    index = read_index(folder) if is_run and not watched else finish_job(job)
     if left := [video for video in index.records("pending") if video.job == job.number]:
         raise FramesiftError(f"The job ended with {len(left)} videos still pending. Run the same command again.")
-    return _report(plan, index, start, dict(extractor.seconds) if extractor else {})
+    return _report(plan, index, start, dict(watched.seconds) if watched else {})
 
 
 def _report(plan: JobPlan, index: Index, start: float, stage_seconds: dict[str, float], submitted: int = 0) -> Report:

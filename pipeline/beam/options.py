@@ -2,13 +2,18 @@
 
 import argparse
 import difflib
+import os
 from collections.abc import Sequence
+from importlib import import_module
 from itertools import islice
 
+from apache_beam import Pipeline
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, StandardOptions, TestOptions
-from apache_beam.runners import create_runner
+from apache_beam.runners import PipelineRunner, create_runner
 
 from framesift.schemas import FramesiftError, UsageError
+
+DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"
 
 
 def parse_options(arguments: Sequence[str]) -> PipelineOptions:
@@ -20,6 +25,15 @@ def parse_options(arguments: Sequence[str]) -> PipelineOptions:
     setup.save_main_session = bool(setup.save_main_session)  # workers need nothing from the user's script
     test.dry_run = str(test.dry_run).lower() not in ("false", "0", "no", "")  # to Beam, any word is a yes
     return options
+
+
+def new_pipeline(options: PipelineOptions, runner: PipelineRunner | None = None) -> Pipeline:
+    try:
+        pipeline = Pipeline(runner, options)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+    os.rmdir(pipeline.local_tempdir)  # only other languages' transforms use it, and a kill would leave it for ever
+    return pipeline
 
 
 def set_runner(options: PipelineOptions, name: str) -> None:
@@ -34,8 +48,19 @@ def set_runner(options: PipelineOptions, name: str) -> None:
         raise UsageError(f"Can't use the runner {name}: {error}") from error
 
 
+def load_dask_runner() -> None:
+    """Beam knows that runner's options only once it has been imported."""
+    try:
+        for module in ("distributed", "dask.bag", DASK_RUNNER.rpartition(".")[0]):
+            import_module(module)
+    except ImportError as error:
+        raise FramesiftError("DaskRunner needs another package: install framesift[dask]") from error
+
+
 def split_beam_arguments(arguments: Sequence[str], own_flags: Sequence[str] = ()) -> tuple[list[str], list[str]]:
     """Beam's options, and the plain words among them."""
+    if any(word.startswith("--dask") for word in arguments):
+        load_dask_runner()
     parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False, exit_on_error=False)
     parser.add_value_provider_argument = parser.add_argument  # type: ignore[attr-defined]
     for group in {str(group): group for group in PipelineOptions.__subclasses__()}.values():

@@ -1,10 +1,10 @@
 """Choosing a Beam runner, and running a job on it. Beam is slow to import, so that waits until a job has work."""
 
 import logging
-import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from framesift.pipeline.plan.jobs import Job
 from framesift.pipeline.plan.options import ExtractOptions
@@ -12,10 +12,14 @@ from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.io import Folder, explain
 
+if TYPE_CHECKING:
+    from framesift.pipeline.beam.cluster.launcher import Cluster
+
 log = logging.getLogger("framesift")
 
 LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 LOCAL_NAMES = ("", "direct", "directrunner", "fnapi", "fnapirunner")
+DASK_NAMES = ("dask", "daskrunner")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Runner:
     is_local: bool = True
     is_in_process: bool = True
     is_dataflow: bool = False
+    is_dask: bool = False
     is_dry_run: bool = False
     is_template: bool = False
     has_gpu: bool = False
@@ -35,12 +40,19 @@ class Runner:
         """A worker whose GPU is paid for but doesn't work must fail, not go on with its CPU."""
         return options | {"device": "cuda"} if self.has_gpu and options.get("device", "auto") == "auto" else options
 
+    def connect(self) -> AbstractContextManager["Cluster | None"]:
+        if not self.is_dask:
+            return nullcontext()
+        from framesift.pipeline.beam.cluster.connection import connected
+
+        return connected(self.options)
+
 
 def choose_runner(beam_args: Sequence[str], gpu: str | None, store: Folder) -> Runner:
     if not beam_args and not gpu:
         return Runner()
     from framesift.pipeline.beam import dataflow
-    from framesift.pipeline.beam.options import parse_options, set_runner
+    from framesift.pipeline.beam.options import DASK_RUNNER, load_dask_runner, parse_options, set_runner
 
     options = parse_options(beam_args)
     given = options.get_all_options()
@@ -50,13 +62,19 @@ def choose_runner(beam_args: Sequence[str], gpu: str | None, store: Folder) -> R
         dataflow.add_defaults(options, gpu, store)
     elif gpu:
         raise UsageError("--gpu is for --runner=DataflowRunner. This machine's own GPUs are used without it.")
-    set_runner(options, LOCAL_RUNNER if is_local else given["runner"])  # DirectRunner would try to download Prism
+    if is_dask := name.rpartition(".")[2] in DASK_NAMES:
+        load_dask_runner()
+    elif stray := [word for word in beam_args if word.startswith("--dask")]:
+        raise UsageError(f"{stray[0].partition('=')[0]} is for --runner=DaskRunner. Add that, or leave it out.")
+    # DirectRunner would try to download Prism, and Beam has no short name for DaskRunner.
+    set_runner(options, LOCAL_RUNNER if is_local else DASK_RUNNER if is_dask else given["runner"])
     is_template = is_dataflow and bool(given["template_location"])
     return Runner(
         options,
         is_local=is_local,
         is_in_process=is_local and given["direct_running_mode"] != "multi_processing",
         is_dataflow=is_dataflow,
+        is_dask=is_dask,
         is_dry_run=given["dry_run"],
         is_template=is_template,
         has_gpu=is_dataflow and dataflow.has_gpu(options),
@@ -68,15 +86,11 @@ def build_pipeline(runner: Runner, job: Job, extractor: Extractor | None = None)
     """Workers use `extractor` if it is given, and otherwise make their own."""
     import apache_beam as beam
 
-    from framesift.pipeline.beam.options import parse_options
+    from framesift.pipeline.beam.options import new_pipeline, parse_options
     from framesift.pipeline.beam.sharing import SharedExtractor
     from framesift.pipeline.beam.transforms import RunJobs
 
-    try:
-        pipeline = beam.Pipeline(options=runner.options or parse_options([f"--runner={LOCAL_RUNNER}"]))
-    except ValueError as error:
-        raise UsageError(str(error)) from error
-    os.rmdir(pipeline.local_tempdir)  # only other languages' transforms use it, and a kill would leave it for ever
+    pipeline = new_pipeline(runner.options or parse_options([f"--runner={LOCAL_RUNNER}"]))
     pipeline | "Job" >> beam.Create([job]) | RunJobs(SharedExtractor(extractor), publishes=not runner.is_in_process)
     return pipeline
 

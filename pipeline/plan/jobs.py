@@ -1,6 +1,7 @@
 """A job in its store: the plan that starts it, the tasks that workers read from that, and its end."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -44,9 +45,17 @@ class ShardTask:
 
 
 def start_job(
-    store: Folder, plan: JobPlan, settings: WorkerSettings, precision: Precision, shard_size: int | None
+    store: Folder,
+    plan: JobPlan,
+    settings: WorkerSettings,
+    precision: Precision,
+    shard_size: int | None,
+    pieces: int = 1,
 ) -> tuple[Job, JobPlan]:
-    """A job's first write. A new store gets `precision`. The plan is made anew if another job has got in between."""
+    """A job's first write. A new store gets `precision`. The plan is made anew if another job has got in between.
+
+    Shards are left partly empty where full ones would make fewer tasks than `pieces`.
+    """
     settings = dataclasses.replace(settings, precision=settings.precision or precision)
     wanted = Header(settings.recipe, settings.precision or precision, shard_size or SHARD_SIZE)
     header = find_header(store) or create_header(store, wanted)
@@ -54,18 +63,15 @@ def start_job(
         raise FramesiftError(f"Another job has just created {store} with other settings. Run again.")
     writer = StoreWriter(store, header)
     writer.publish()  # finishes what an interrupted job left undone
-    while not write_plan(plan, writer):
+    while not write_plan(plan, writer, pieces):
         plan = make_plan(plan.collection, store, plan.options)
     return Job(store, plan.job, bool(plan.todo), settings, plan.private_urls), plan
 
 
-def write_plan(plan: JobPlan, writer: StoreWriter) -> bool:
+def write_plan(plan: JobPlan, writer: StoreWriter, pieces: int = 1) -> bool:
     """Gives each task a shard. False when another job has planned since the index was read."""
-    tasks = zip(
-        _in_tasks(plan.todo, writer.header.shard_size, _task_bytes(plan, writer)),
-        writer.free_shards(plan.index),
-        strict=False,
-    )
+    size = min(writer.header.shard_size, math.ceil(len(plan.todo) / pieces))
+    tasks = zip(_in_tasks(plan.todo, size, _task_bytes(plan, writer)), writer.free_shards(plan.index), strict=False)
     planned = [replace(record, shard=shard) for videos, shard in tasks for record in videos]
     if not (facts := [*planned, *plan.moved, *plan.withdrawn]):
         return True
@@ -86,12 +92,12 @@ def read_tasks(store: Folder, job: int, private_urls: Mapping[str, str]) -> Iter
             yield ShardTask(job, shard, videos, urls)
 
 
-def in_batches(tasks: Iterable[ShardTask]) -> Iterator[list[ShardTask]]:
+def in_batches(tasks: Iterable[ShardTask], most: float = math.inf) -> Iterator[list[ShardTask]]:
     """What goes to one worker: a task, or all that a file with more clips than a shard holds has been spread over."""
     batch: list[ShardTask] = []
     for task in tasks:
         file, span = split_clip(task.videos[0].source)
-        if batch and not (span and file == file_of(batch[-1].videos[-1].source)):
+        if batch and not (span and file == file_of(batch[-1].videos[-1].source) and len(batch) < most):
             yield batch
             batch = []
         batch.append(task)

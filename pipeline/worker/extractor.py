@@ -10,7 +10,6 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from framesift.models.hardware import resolve_devices, usable_cores, usable_memory
 from framesift.models.runtime.network import fastest_precision
 from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, OutdatedError
 from framesift.pipeline.decoding.passes.seeking import MisledError
@@ -25,6 +24,7 @@ from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker.lanes import Inference, coarsest
 from framesift.pipeline.worker.pieces import Piecework, piece_size
 from framesift.pipeline.worker.reuse import EarlierStore, Reused
+from framesift.pipeline.worker.share import resolve_devices, usable_cores, usable_memory
 from framesift.schemas import Recipe, Record, VideoFeatures, open_store
 from framesift.schemas.errors import BadVideoError, DecoderError, FramesiftError, WrongPlaceError
 from framesift.schemas.features import LazyFeatures

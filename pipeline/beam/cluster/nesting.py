@@ -1,0 +1,45 @@
+"""`ExtractToStore` on Dask. That runner fixes the number of tasks before anything runs, when no plan is known yet.
+
+One task therefore plans the job, and launches it on its own cluster as `extract` would.
+"""
+
+import uuid
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+from distributed import get_worker, worker_client
+
+from framesift.pipeline.beam.cluster.launcher import Cluster
+from framesift.pipeline.beam.cluster.parcels import plain_errors
+from framesift.pipeline.beam.cluster.visits import is_called_off
+from framesift.pipeline.beam.steps import plan_work
+from framesift.pipeline.plan.jobs import finish_job, start_job
+from framesift.pipeline.plan.options import ExtractOptions
+from framesift.schemas import Record
+from framesift.schemas.io import Folder
+
+
+class LaunchJob(beam.DoFn):
+    def __init__(self, store: Folder, options: ExtractOptions) -> None:
+        self.store, self.options = store, options
+        self.attempts = f"framesift-{uuid.uuid4().hex}"
+
+    def process(self, paths: list[Any]) -> Iterator[Record]:
+        worker = get_worker()
+        with plain_errors(), worker_client() as client:
+            cluster = Cluster(client, is_called_off=partial(is_called_off, worker, worker.get_current_task()))
+            settings, plan = plan_work(self.store, paths, self.options)
+            precision = cluster.check(settings, plan)
+            job, plan = start_job(self.store, plan, settings, precision, self.options.get("shard_size"), cluster.pieces)
+            # If this worker is lost, another resumes, and must also emit what the earlier attempts have done.
+            jobs = [*client.get_metadata(self.attempts, []), job.number]
+            client.set_metadata(self.attempts, jobs)
+            if job.has_work:
+                cluster.run(job)
+            index = finish_job(job)
+        worked_on = plan.ids - {record.id for record in plan.moved}
+        return (
+            record for record in index.records("stored", "rejected") if record.job in jobs and record.id in worked_on
+        )
