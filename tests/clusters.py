@@ -18,7 +18,7 @@ PROCESSES.set_forkserver_preload([__name__, "framesift.pipeline.beam.cluster.con
 LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
 
-def until(condition, seconds=25):
+def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline

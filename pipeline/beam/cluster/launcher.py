@@ -80,11 +80,8 @@ class Cluster:
             futures = self._submit(job)
             self._watch(futures)
         finally:
-            with suppress(OSError):
-                if self.client.status == "running":
-                    self.client.cancel(futures)
-                    self.client.run(visits.dismiss, self.topic, workers=self._still_there(), on_error="ignore")
-                    self.client.unsubscribe_topic(self.topic)
+            if self.client.status == "running":
+                self._dismiss(futures)
         self._read_news()
 
     def _submit(self, job: Job) -> list[Future]:
@@ -131,8 +128,15 @@ class Cluster:
         shares = {worker: share for worker, share in self.workers.shares.items() if worker not in self.admitted}
         self.admitted |= self.workers.call(visits.admit, shares, self.topic, self.job, shares).keys()
 
-    def _still_there(self) -> list[str]:
-        return list(self.workers.shares.keys() & self.client.nthreads().keys())
+    def _dismiss(self, futures: list[Future]) -> None:
+        """A worker that this doesn't reach frees itself a little later."""
+        with suppress(OSError):
+            self.client.cancel(futures)
+            there = list(self.workers.shares.keys() & self.client.nthreads().keys())
+            self.client.run(
+                visits.dismiss, self.topic, workers=there, on_error="ignore", callback_timeout=visits.LEAVING_SECONDS
+            )
+            self.client.unsubscribe_topic(self.topic)
 
     def _read_news(self) -> None:
         while not self.news.empty():

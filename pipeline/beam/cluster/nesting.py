@@ -13,7 +13,7 @@ from distributed import get_worker, worker_client
 
 from framesift.pipeline.beam.cluster.launcher import Cluster
 from framesift.pipeline.beam.cluster.parcels import plain_errors
-from framesift.pipeline.beam.cluster.visits import is_called_off
+from framesift.pipeline.beam.cluster.visits import is_called_off, stop_profiler
 from framesift.pipeline.beam.steps import plan_work
 from framesift.pipeline.plan.jobs import finish_job, start_job
 from framesift.pipeline.plan.options import ExtractOptions
@@ -27,7 +27,7 @@ class LaunchJob(beam.DoFn):
         self.attempts = f"framesift-{uuid.uuid4().hex}"
 
     def process(self, paths: list[Any]) -> Iterator[Record]:
-        worker = get_worker()
+        stop_profiler(worker := get_worker())
         with plain_errors(), worker_client() as client:
             cluster = Cluster(client, is_called_off=partial(is_called_off, worker, worker.get_current_task()))
             settings, plan = plan_work(self.store, paths, self.options)

@@ -4,14 +4,16 @@ The launcher calls `survey`, `admit` and `dismiss` on each worker, beside the ta
 """
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from dask.typing import Key
 from distributed import Reschedule, Worker, get_worker, secede
 
-from framesift.models.backbones.registry import find_backbone
+from framesift.models.backbones.registry import backbone_of
 from framesift.pipeline.beam.cluster.machines import Machine, this_machine
 from framesift.pipeline.beam.cluster.parcels import Parcel, plain_errors
 from framesift.pipeline.beam.steps import RunTasks
@@ -19,6 +21,7 @@ from framesift.pipeline.inputs.files import storable
 from framesift.pipeline.inputs.sources import describe
 from framesift.pipeline.plan.jobs import Job
 from framesift.pipeline.plan.settings import WorkerSettings
+from framesift.pipeline.worker.commits import BYTES_A_THREAD
 from framesift.pipeline.worker.extractor import Extractor
 from framesift.pipeline.worker.share import Share, within
 from framesift.schemas import FramesiftError, Record
@@ -40,11 +43,12 @@ async def survey(request: Parcel[tuple[WorkerSettings, list[Record]]], dask_work
 
     def look(settings: WorkerSettings, videos: list[Record]) -> Machine:
         for stream in settings.recipe.streams.values():
-            find_backbone(stream.network)
+            backbone_of(stream)
         if videos and not any(describe(file_of(video.source), video.version) for video in videos):
             raise FramesiftError(f"It can't see the video {storable(videos[0].source)}. {SEEN_ALIKE}")
         return this_machine(settings.device, dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit)
 
+    stop_profiler(dask_worker)
     with plain_errors():
         return await asyncio.to_thread(look, *request.open())
 
@@ -66,7 +70,13 @@ async def dismiss(topic: str, dask_worker: Worker) -> None:
         await asyncio.to_thread(visit.leave)
 
 
-def is_called_off(worker: Worker, task: str) -> bool:
+def stop_profiler(worker: Worker) -> None:
+    """It calls `sys._current_frames`, which in these Pythons can freeze a process with many threads for good."""
+    if sys.version_info < (3, 11, 9) and (profiler := worker.periodic_callbacks.get("profile")):
+        worker.loop.add_callback(profiler.stop)
+
+
+def is_called_off(worker: Worker, task: Key) -> bool:
     """Dask can't stop a running task, and only marks it when its client has gone."""
     state = worker.state.tasks.get(task)
     return state is None or state.state == "cancelled" or worker.status.name in ("closing", "closed")
@@ -91,8 +101,9 @@ class Visit(Extractor):
 
     def submit(self, video: Record, url: str) -> Future[Outcome]:
         future = super().submit(video, url)
-        self._count(videos=1)
-        future.add_done_callback(lambda _: self._count(videos=-1))
+        threads = 1 + video.size // BYTES_A_THREAD * self.recipe.sampler.is_timeline  # a long one keeps many busy
+        self._count(backlog=threads)
+        future.add_done_callback(lambda _: self._count(backlog=-threads))
         return future
 
     def host(self, start: Callable[[], object], finish: Callable[[], object]) -> None:
@@ -153,10 +164,10 @@ class Visit(Extractor):
             _wait_for(lambda: not self.tasks, None)
         self._close()
 
-    def _count(self, tasks: int = 0, videos: int = 0) -> None:
+    def _count(self, tasks: int = 0, backlog: int = 0) -> None:
         with _changed:
             self.tasks += tasks
-            self.backlog += videos
+            self.backlog += backlog
             _changed.notify_all()
 
 

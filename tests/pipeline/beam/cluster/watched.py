@@ -38,7 +38,7 @@ class Journal:
 def register():
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        register_backbone("patches", torch.nn.Conv2d(3, 8, 8, 8), size=32)
+        register_backbone("patches", torch.nn.Sequential(torch.nn.Conv2d(3, 8, 8, 8)), size=32)
 
 
 def watch(journal):
