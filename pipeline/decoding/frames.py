@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import BinaryIO, NamedTuple, cast
 
 import av
@@ -78,39 +79,36 @@ def packets_of(stream: av.VideoStream) -> Iterator[av.Packet]:
     return cast(InputContainer, stream.container).demux(stream)
 
 
+def seek(stream: av.VideoStream, stamp: float) -> None:
+    """To the key frame before, though some containers land late."""
+    cast(InputContainer, stream.container).seek(int(stamp), stream=stream)
+
+
 def may_skip(stream: av.VideoStream) -> bool:
     """Whether a frame that the decoder takes for unreferenced truly is. H.265's may serve a higher temporal layer."""
     codec, header = stream.codec_context.name, stream.codec_context.extradata or b""
     return codec == "h264" or (codec == "hevc" and len(header) > 21 and header[0] == 1 and header[21] >> 3 & 7 == 1)
 
 
-def skipping(
-    stream: av.VideoStream, packets: Iterable[av.Packet], is_unwanted: Callable[[av.Packet], bool]
-) -> Iterator[av.Packet]:
-    """Has the decoder pass over the unwanted frames that nothing refers to."""
-    was_passed = None
-    for packet in packets:
-        if (is_passed := is_unwanted(packet)) != was_passed:  # PyAV is slow to set it
-            stream.codec_context.skip_frame, was_passed = "NONREF" if is_passed else "DEFAULT", is_passed
-        yield packet
-
-
 def checked_frames(
-    stream: av.VideoStream, packets: Iterable[av.Packet] | None = None, starts_whole: bool = False
+    stream: av.VideoStream,
+    packets: Iterable[av.Packet] | None = None,
+    is_unwanted: Callable[[av.Packet], bool] | None = None,
+    starts_whole: bool = False,
 ) -> Iterator[av.VideoFrame]:
-    """Every frame from here on, in display order. Each tells of its own damage through `patches`. A cut raises."""
-    count, lost, is_after_gap, is_last_packet_short, is_last_packet_damaged = 0, 0, False, False, False
-    has_no_zero_runs = stream.codec_context.name in ("h264", "hevc")  # so one is space that a download never filled
-    gaps = GapFinder(stream)
+    """Every frame from here on, in display order. Each tells of its own damage through `patches`. A cut raises.
+
+    The decoder passes over an unwanted packet if no frame refers to it.
+    """
+    count, lost, is_after_gap, is_last_packet_damaged = 0, 0, False, False
     held = last_packet = None  # a frame waits for the next, so that the last one can tell of any that are lost after it
-    for packet in packets or packets_of(stream):
+    for packet, follows_gap, is_passed in _inspected(stream, iter(packets or packets_of(stream)), is_unwanted):
         if packet.size:
-            # Only the last one tells: joined transport streams are whole, yet flag the packets at each seam.
-            is_last_packet_short = packet.is_corrupt or (has_no_zero_runs and _ends_in_zeros(packet))
-            is_after_gap |= gaps.is_after_gap(packet)
-            last_packet, is_last_packet_damaged = packet, False
+            last_packet, is_last_packet_damaged, is_after_gap = packet, False, is_after_gap or follows_gap
         elif packet.dts is not None:
             continue  # repeats the previous frame; the decoder would take it for the end
+        if is_unwanted:
+            stream.codec_context.skip_frame = "NONREF" if is_passed else "DEFAULT"
         frames = _decoded(stream, packet)
         if frames is None:
             lost += count > 0 or starts_whole  # a capture may begin between key frames
@@ -126,7 +124,9 @@ def checked_frames(
             if held:
                 yield held
             held = frame
-    if is_last_packet_short:
+    has_no_zero_runs = stream.codec_context.name in ("h264", "hevc")  # so one is space that a download never filled
+    # Only the last packet tells: joined transport streams are whole, yet flag the packets at each seam.
+    if last_packet and (last_packet.is_corrupt or (has_no_zero_runs and _ends_in_zeros(last_packet))):
         raise BadVideoError(CUT)
     if is_last_packet_damaged and last_packet and (not is_known_whole(stream) or _ends_in_zeros(last_packet, 8)):
         raise BadVideoError(DAMAGED_END)
@@ -170,6 +170,16 @@ def is_known_whole(stream: av.VideoStream) -> bool:
 
 def _claimed_seconds(stream: av.VideoStream) -> float:
     return (cast(InputContainer, stream.container).duration or 0) / av.time_base
+
+
+def _inspected(
+    stream: av.VideoStream, packets: Iterator[av.Packet], is_unwanted: Callable[[av.Packet], bool] | None
+) -> Iterator[tuple[av.Packet, bool, bool]]:
+    """With whether each follows a gap, and is unwanted. In bursts, or this code and the decoder evict each other."""
+    gaps, count = GapFinder(stream), 4
+    while burst := list(islice(packets, count)):
+        yield from [(each, gaps.is_after_gap(each), bool(is_unwanted and is_unwanted(each))) for each in burst]
+        count = min(2 * count, 64, 2**20 // (burst[0].size + 1) + 1)
 
 
 def _decoded(stream: av.VideoStream, packet: av.Packet) -> list[av.VideoFrame] | None:

@@ -3,11 +3,10 @@
 import math
 from array import array
 from dataclasses import replace
-from typing import cast
+from itertools import chain
 
 import av
 import numpy as np
-from av.container import InputContainer
 
 from framesift.pipeline.decoding.frames import (
     MAX_FRAMES,
@@ -17,6 +16,7 @@ from framesift.pipeline.decoding.frames import (
     is_known_whole,
     open_video,
     packets_of,
+    seek,
 )
 from framesift.pipeline.decoding.passes.hevc import check_last_frame
 from framesift.pipeline.decoding.passes.outline import Outline
@@ -34,7 +34,7 @@ from framesift.schemas.clips import Span
 FEWEST_FRAMES = 128  # fewer are decoded as fast as they are listed and sought
 CONTAINERS = ("mov", "matroska", "avi", "flv", "mpegts", "nut")
 CODECS = ("h264", "hevc", "vp9", "av1", "mpeg4", "mpeg2video", "mpeg1video")  # and those with key frames only
-PLACEHOLDER_BYTES = 16  # MPEG-4 has packets up to this size that make no frame, as where B-frames are packed
+PROOF = 64  # frames at each end of a file
 LEAD_SECONDS = 4  # before a clip, since some containers land late
 HOLE_SECONDS = 0.5
 
@@ -47,8 +47,11 @@ def listed(
         return None
     if footage.span and not runs_forward(stream, footage, heartbeat):
         return None
-    with open_video(footage) as again:
-        outline = _from_packets(again, begun, first.pts, footage.span or Span(), heartbeat)
+    if (outline := None if footage.span else _from_table(footage, stream, begun, first.pts, heartbeat)) is None:
+        with open_video(footage) as again:
+            if begun.start > LEAD_SECONDS:
+                seek(again, first.pts - LEAD_SECONDS / begun.time_base)
+            outline = _from_packets(again, begun, first.pts, footage.span or Span(), heartbeat)
     if outline is None or (not stream.container.format.name.startswith("mov") and _has_holes(outline)):
         return None
     if not outline.clip_end:
@@ -70,14 +73,44 @@ def _is_worth_listing(footage: Footage, stream: av.VideoStream, begun: Outline, 
     )
 
 
+def _from_table(
+    footage: Footage, stream: av.VideoStream, begun: Outline, first: int, heartbeat: Heartbeat
+) -> Outline | None:
+    """An MP4 at a steady rate is listed without reading most of it. Its table has only times of decoding, though.
+
+    Those of showing are taken to be as steady, if the packets agree at both ends and at every key frame.
+    """
+    if not stream.container.format.name.startswith("mov") or not 8 * PROOF < stream.frames <= MAX_FRAMES:
+        return None
+    smallest = _largest_placeholder(stream)
+    entries = ((e.timestamp, e.is_keyframe) for e in stream.index_entries if e.size > smallest and not e.is_discard)
+    times, is_key = np.fromiter(chain.from_iterable(entries), float).reshape(-1, 2).T
+    if len(times) != stream.frames or np.ptp(np.diff(times)) or not is_key[0] or is_key.mean() > 1 / 10:
+        return None
+    shown, keys = times - times[0] + first, []
+    with open_video(footage) as again:
+        head = _from_packets(again, begun, first, Span(0, (shown[PROOF] - first) * begun.time_base), heartbeat)
+        for last_of_group in shown[np.roll(is_key, -1) > 0]:
+            heartbeat()
+            seek(again, last_of_group)
+            keys.append(next(packets_of(again)).pts or 0)
+        key_frames = np.flatnonzero(np.isin(shown, keys))
+        if head is None or len(key_frames) != len(keys) or keys[0] != first:
+            return None
+        ending = shown[key_frames[key_frames < len(shown) - PROOF][-1] :]
+        seek(again, ending[0])
+        tail = _from_packets(again, begun, int(ending[0]), Span(), heartbeat)
+    if tail is None or not (np.array_equal(head.stamps, shown[:PROOF]) and np.array_equal(tail.stamps, ending)):
+        return None
+    return replace(tail, stamps=array("d", shown.tobytes()), key_frames=array("q", key_frames.tobytes()))
+
+
 def _from_packets(
     stream: av.VideoStream, begun: Outline, first: int, span: Span, heartbeat: Heartbeat
 ) -> Outline | None:
     """`first` is the stamp of the first frame that is shown."""
-    if begun.start > LEAD_SECONDS:
-        cast(InputContainer, stream.container).seek(first - int(LEAD_SECONDS / begun.time_base), stream=stream)
     end = first + (span.end - SLACK - begun.start) / begun.time_base
-    smallest = PLACEHOLDER_BYTES if stream.codec_context.name == "mpeg4" else 0
+    smallest = _largest_placeholder(stream)
     stamps, keys, beyond, latest, last_ticks, last = array("d"), [], 0, -math.inf, 0, None
     for packet in packets_of(stream):
         if not (size := packet.size):
@@ -114,6 +147,11 @@ def _in_order_of_showing(stamps: np.ndarray, stream: av.VideoStream) -> np.ndarr
     moved = np.abs(order - np.arange(len(order))).max()
     is_true = moved <= 4 * MAX_REORDERING and bool(moved) == bool(stream.codec_context.has_b_frames)
     return stamps[order] if is_true and np.diff(stamps[order]).all() else None
+
+
+def _largest_placeholder(stream: av.VideoStream) -> int:
+    """In bytes. MPEG-4 has packets that make no frame, as where B-frames are packed."""
+    return 16 if stream.codec_context.name == "mpeg4" else 0
 
 
 def _has_holes(outline: Outline) -> bool:

@@ -5,15 +5,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, dropwhile
-from typing import cast
 
 import av
 import numpy as np
-from av.container import InputContainer
 from av.video.frame import PictureType
 
 from framesift.pipeline.decoding.damage.blemishes import patches
-from framesift.pipeline.decoding.frames import BAD_DATA, Heartbeat, checked_frames, open_video, packets_of, skipping
+from framesift.pipeline.decoding.frames import BAD_DATA, Heartbeat, checked_frames, open_video, packets_of, seek
 from framesift.pipeline.decoding.passes.outline import Outline, signature
 from framesift.pipeline.decoding.passes.spans import MAX_REORDERING, open_frames
 from framesift.pipeline.inputs.footage import Footage
@@ -79,9 +77,8 @@ def _by_seeking(footage: Footage, outline: Outline, numbers: Numbers, heartbeat:
             packets = _from_key_frame(stream, outline, key, is_fresh=run[0] == numbers[0])
             wanted = np.sort(stamps[run])
             packets = _as_far_as(packets, wanted, 0 if outline.is_listed else 1, heartbeat)
-            if outline.may_skip:
-                packets = skipping(stream, packets, _is_unwanted(wanted))
-            yield from _picked(checked_frames(stream, packets, starts_whole=True), outline, key, run)
+            frames = checked_frames(stream, packets, _is_unwanted(wanted) if outline.may_skip else None, True)
+            yield from _picked(frames, outline, key, run)
 
 
 def _from_key_frame(stream: av.VideoStream, outline: Outline, key: int, is_fresh: bool) -> Iterator[av.Packet]:
@@ -94,7 +91,7 @@ def _from_key_frame(stream: av.VideoStream, outline: Outline, key: int, is_fresh
             stream.decode(packet)
     two_before = outline.key_frames[max(bisect_right(outline.key_frames, key) - 3, 0)]
     for target in (stamp, outline.stamps[max(key - MAX_REORDERING, 0)], outline.stamps[two_before], 0):
-        cast(InputContainer, stream.container).seek(int(target), stream=stream)
+        seek(stream, target)
         packets = dropwhile(lambda each: not each.is_keyframe or (each.pts or 0) < stamp, packets_of(stream))
         if (landed := next(packets, None)) is not None and landed.pts == stamp:
             return chain([landed], packets)

@@ -9,10 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, dropwhile
-from typing import cast
 
 import av
-from av.container import InputContainer
 
 from framesift.pipeline.decoding.damage.blemishes import note_patches, patches
 from framesift.pipeline.decoding.frames import (
@@ -22,7 +20,7 @@ from framesift.pipeline.decoding.frames import (
     may_skip,
     open_video,
     packets_of,
-    skipping,
+    seek,
 )
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import BadVideoError
@@ -99,12 +97,12 @@ def _by_seeking(stream: av.VideoStream, footage: Footage, start: float, heartbea
         return chain([first], frames)
     for lead in LEADS:
         with suppress(av.FFmpegError, BadVideoError, StopIteration):
-            cast(InputContainer, stream.container).seek(origin + int(max(start - lead, 0) / tick), stream=stream)
-            packets: Iterator[av.Packet] = dropwhile(lambda packet: not packet.is_keyframe, packets_of(stream))
-            if may_skip(stream) and stream.container.format.name.startswith(STAMPED_IN_ORDER):
-                packets = skipping(stream, packets, _is_overtaken(origin + start / tick))
+            seek(stream, origin + max(start - lead, 0) // tick)
+            packets = dropwhile(lambda packet: not packet.is_keyframe, packets_of(stream))
+            skips = may_skip(stream) and stream.container.format.name.startswith(STAMPED_IN_ORDER)
+            decoded = checked_frames(stream, packets, _is_overtaken(origin + start / tick) if skips else None)
             # Frames that are shown before their key frame may need earlier ones.
-            shown = dropwhile(lambda frame: not frame.key_frame, checked_frames(stream, packets))
+            shown = dropwhile(lambda frame: not frame.key_frame, decoded)
             frames = _with_times(stream, shown, origin)
             if (first := next(frames))[1].pts is not None and first[0] <= start + SLACK:
                 return chain([first], frames)

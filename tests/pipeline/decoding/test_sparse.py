@@ -35,6 +35,7 @@ LISTED = (
 @pytest.fixture(autouse=True)
 def _list_short_videos_too(monkeypatch):
     monkeypatch.setattr(listing, "FEWEST_FRAMES", 0)
+    monkeypatch.setattr(listing, "PROOF", 6)
 
 
 @pytest.fixture
@@ -131,6 +132,13 @@ def test_stamps_that_only_count_reordered_packets_are_not_believed(tmp_path):
             packet.stream, packet.time_base, packet.pts, packet.dts = stream, Fraction(1, 25), number, number
             new.mux(packet)
     assert not is_sparse_and_right(tmp_path / "b.mp4", UNIFORM)
+
+
+def test_a_steady_mp4_is_listed_without_reading_all_of_it(tmp_path, monkeypatch):
+    path, read, real = write_video(tmp_path / "a.mp4", FOOTAGE * 4), [], listing.packets_of
+    monkeypatch.setattr(listing, "packets_of", lambda stream: (read.append(1) or packet for packet in real(stream)))
+    assert is_sparse_and_right(path, TWO_A_SECOND)
+    assert len(read) < 100
 
 
 def test_little_is_decoded_for_a_sampler_or_for_given_points(tmp_path, decoded):
