@@ -36,10 +36,10 @@ COPY schemas /opt/framesift/source/schemas
 COPY models /opt/framesift/source/models
 COPY pipeline /opt/framesift/source/pipeline
 COPY cli /opt/framesift/source/cli
-COPY docker/launch.py docker/bake_weights.py /opt/framesift/
-RUN pip install --no-cache-dir "apache-beam[gcp]==${BEAM_VERSION}" "/opt/framesift/source[gcp,s3]" \
+COPY docker/launch.py /opt/framesift/
+RUN pip install --no-cache-dir "apache-beam[gcp]==${BEAM_VERSION}" "/opt/framesift/source[gcp,hf,s3]" \
     && pip check \
-    && python /opt/framesift/bake_weights.py "${RECIPES}"
+    && for recipe in ${RECIPES}; do framesift weights --recipe "${recipe}" || exit 1; done
 
 COPY --from=beam /opt/apache/beam /opt/apache/beam
 COPY --from=template-launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/

@@ -1,5 +1,6 @@
 from .backbones.registry import register_backbone as register_backbone
 from .dataset import Dataset as Dataset
+from .provisions import Weights as Weights, weights as weights
 from .qa.compare.comparison import Comparison as Comparison, compare as compare
 from .qa.run import Run as Run, open_run as open_run
 from .qa.run_files import run_info as run_info

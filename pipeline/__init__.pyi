@@ -6,3 +6,4 @@ from .extraction import Progress as Progress, Report as Report, extract as extra
 from .preview import Sampling as Sampling, sample_video as sample_video
 from .report.page import write_report as write_report
 from .worker.extractor import extract_video as extract_video
+from .worker.trial import Estimate as Estimate

@@ -1,5 +1,6 @@
 """`extract`: the main job as one call. List, plan, run, publish."""
 
+import dataclasses
 import os
 import time
 from collections import Counter
@@ -10,12 +11,13 @@ from threading import Lock
 from typing import Any, Unpack
 
 from framesift.pipeline.beam import checks
-from framesift.pipeline.beam.runners import choose_runner, run_job
+from framesift.pipeline.beam.runners import Runner, choose_runner, run_job
 from framesift.pipeline.plan.jobs import finish_job, start_job
 from framesift.pipeline.plan.options import ExtractOptions
 from framesift.pipeline.plan.settings import checked, settings_for
 from framesift.pipeline.plan.work import JobPlan, list_videos, make_plan
 from framesift.pipeline.worker.extractor import Extractor
+from framesift.pipeline.worker.trial import Estimate, estimate
 from framesift.schemas import FramesiftError, Record, UsageError
 from framesift.schemas.io import Folder, Location
 from framesift.schemas.store.index import Index, read_index
@@ -39,13 +41,15 @@ class Report:
     seconds: float = 0
     stage_seconds: dict[str, float] = field(default_factory=dict)  # summed over threads and processes, which overlap
     submitted: int = 0  # handed to a job that we didn't wait for
-    dry_run: dict[str, Any] | None = None  # the options of the job that a dry run built
+    dry_run: dict[str, Any] | None = None  # the options of the job that Beam's own --dry_run=True built
+    estimate: Estimate | None = None  # what `dry_run=True` found
 
 
 def extract(
     videos: Location | Iterable[Location] | None,
     store: Location,
     *,
+    dry_run: bool = False,
     gpu: str | None = None,
     beam_args: Sequence[str] = (),
     on_progress: Callable[[Progress], None] | None = None,
@@ -62,6 +66,8 @@ def extract(
     inputs = [videos] if isinstance(videos, str | os.PathLike) else list(videos or ())
     runner = choose_runner(beam_args, gpu, folder)
     options = runner.adapt(checked(options, folder))
+    if dry_run:
+        return _dry_run(runner, folder, inputs, options, start)
     if runner.is_dry_run:
         return Report(dry_run=checks.dry_run(runner, folder, inputs, options))
     checks.check_request(runner, folder, inputs, options)
@@ -97,6 +103,17 @@ def extract(
     if left := [video for video in index.records("pending") if video.job == job.number]:
         raise FramesiftError(f"The job ended with {len(left)} videos still pending. Run the same command again.")
     return _report(plan, index, start, dict(watched.seconds) if watched else {})
+
+
+def _dry_run(runner: Runner, store: Folder, videos: list[Location], options: ExtractOptions, start: float) -> Report:
+    checks.check_request(runner, store, videos, options)
+    collection = list_videos(store, videos, options)
+    settings = settings_for(store, options if runner.is_local else options | {"device": "auto"})
+    plan = make_plan(collection, store, options)
+    planning = time.perf_counter() - start
+    cost = estimate(plan, settings)
+    cost = dataclasses.replace(cost, seconds=planning + (cost.seconds or 0) if runner.is_local else None)
+    return dataclasses.replace(_report(plan, plan.index, start, {}, cost.videos), submitted=0, estimate=cost)
 
 
 def _report(plan: JobPlan, index: Index, start: float, stage_seconds: dict[str, float], submitted: int = 0) -> Report:

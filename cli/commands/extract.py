@@ -4,6 +4,7 @@ import json
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.filesize import decimal
 from typer import Argument, Option
 
 from framesift.cli.commands.keywords import with_flags
@@ -19,6 +20,7 @@ app = typer.Typer()
 
 SOME_REJECTED = 3
 REJECTS_SHOWN = 20
+TIME_UNITS = {"days": 86400, "h": 3600, "min": 60}
 
 
 @app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
@@ -26,6 +28,7 @@ REJECTS_SHOWN = 20
 def extract(
     context: typer.Context,
     arguments: Annotated[list[str], Argument(metavar="VIDEOS... STORE", show_default=False)],
+    dry_run: Annotated[bool, Option("--dry-run", help="Estimate the size and time, and write nothing.")] = False,
     gpu: Annotated[str | None, Option(help="With Dataflow, the workers' GPU: l4, t4 or a100.")] = None,
     **options: Any,
 ) -> None:
@@ -44,10 +47,10 @@ def extract(
 
     with extraction_progress() as on_progress:
         report = pipeline.extract(
-            videos or None, store, gpu=gpu, beam_args=beam_args, on_progress=on_progress, **options
+            videos or None, store, dry_run=dry_run, gpu=gpu, beam_args=beam_args, on_progress=on_progress, **options
         )
     print_report(report)
-    raise typer.Exit(SOME_REJECTED if report.rejected else 0)
+    raise typer.Exit(SOME_REJECTED if report.rejected and not dry_run else 0)
 
 
 @app.command()
@@ -87,6 +90,14 @@ def print_report(report: "Report") -> None:
         messages.print(f"and {len(report.rejected) - REJECTS_SHOWN} more, which `framesift info --json` lists")
     if report.skipped:
         messages.print(printable(f"Of the files, {describe_skipped(report.skipped)}"))
+    if cost := report.estimate:
+        print(
+            f"{cost.videos} to extract, {report.already_stored} already stored, {len(report.rejected)} rejected before"
+        )
+        if cost.videos:
+            time = "" if cost.seconds is None else f", in about {_rough_time(cost.seconds)} on this machine"
+            print(f"The store would grow by about {decimal(cost.bytes)}{time}")
+        return
     if report.stage_seconds:
         stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in report.stage_seconds.items())
         messages.print(f"Time, summed over workers: {stages}")
@@ -99,6 +110,11 @@ def print_report(report: "Report") -> None:
         f"{report.extracted} extracted, {report.already_stored} already stored, {len(report.rejected)} rejected, "
         f"in {report.seconds:.1f} s{rate}"
     )
+
+
+def _rough_time(seconds: float) -> str:
+    name, unit = next(((name, unit) for name, unit in TIME_UNITS.items() if seconds >= 2 * unit), ("s", 1))
+    return f"{float(f'{seconds / unit:.2g}'):g} {name}"
 
 
 def _split_arguments(context: typer.Context, arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -63,3 +64,10 @@ def test_regenerating_can_do_without_a_deleted_video(framesift, tiny, tmp_path):
     assert framesift("extract", "--from", "store", "new", "--skip-missing")[0] == 0
     facts = json.loads(framesift("info", "new", "--json")[1])
     assert (facts["videos"], facts["pending"]) == (1, 0)
+
+
+def test_a_dry_run(framesift, tiny, tmp_path):
+    write_collection(tmp_path / "videos", 1)
+    status, out, _ = framesift("extract", "videos", "store", "--dry-run", "--recipe", tiny, "--motion", "none")
+    assert status == 0 and not (tmp_path / "store").exists()
+    assert re.fullmatch(r"1 to extract, 0 already.*\n.* about [\d.]+ kB, in about [\d.]+ s on this machine\n", out)
