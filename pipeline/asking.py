@@ -54,7 +54,7 @@ def _stored(run: Run, store: Store, name: str) -> VideoFeatures:
     finder = Finder(store)
     if (video := finder.find(name)) is None:
         raise UnknownVideoError(f"{store.folder} has no features for this video: {redact(finder.explain(name))}")
-    return store[video]
+    return store.pick(video, run.recipe.sampler.samples)
 
 
 def _extracted(run: Run, video: Location, device: str, frame_folders: float | None) -> VideoFeatures:

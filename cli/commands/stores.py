@@ -13,6 +13,7 @@ from framesift.cli.commands.flags import AsJson
 from framesift.cli.console import messages, progress_bar
 from framesift.cli.run_text import describe_run_info
 from framesift.models.qa.run_files import is_run, run_info
+from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.io import printable
 
 VIDEOS_SHOWN = 20
@@ -20,9 +21,12 @@ VIDEOS_SHOWN = 20
 
 def info(store: Annotated[str, typer.Argument(metavar="STORE|RUN_DIR")], as_json: AsJson = False) -> None:
     """Show what a store holds and the recipe that made it, or how a run was trained."""
-    facts, describe = (
-        (run_info(store), describe_run_info) if is_run(store) else (schemas.open_store(store).info(), describe_store)
-    )
+    try:
+        facts, describe = schemas.open_store(store).info(), describe_store
+    except WrongPlaceError:
+        if not is_run(store):
+            raise
+        facts, describe = run_info(store), describe_run_info
     print(json.dumps(facts) if as_json else printable("\n".join(describe(facts))))
 
 

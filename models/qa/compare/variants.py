@@ -109,7 +109,7 @@ def _shared_data(
         is_kept = [row.video in present for row in in_each[number]]
         absent += [row for row, kept in zip(in_each[0], is_kept, strict=True) if not kept]
         in_each = [list(compress(named, is_kept)) for named in in_each]
-    splits = splits_for(runs, in_each[0], stores[0], seed)
+    splits = splits_for(runs, in_each[0], stores[0], seed, absent)
     return {
         store.folder.url: TrainingData(store, named, carry_over(splits, in_each[0], named), absent)
         for store, named in zip(stores, in_each, strict=True)

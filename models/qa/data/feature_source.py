@@ -30,7 +30,7 @@ class FeatureSource:
         self.shapes = {name: self.condense(values).shape[1:] for name, values in stored.items()}
         self.read_at_once = max(1, READ_BYTES // sum(2 * math.prod(values.shape[1:]) for values in stored.values()))
         self.video_bytes = 2 * sum(map(math.prod, self.shapes.values()))
-        self.place = _place_for(self.video_bytes * len(self.rows), device) if place == "auto" else place
+        self.place = place_for(self.video_bytes * len(self.rows), device) if place == "auto" else place
         self.kept = None if self.place == "stream" else self._read_all()
 
     @property
@@ -92,7 +92,7 @@ def _joined(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)  # cat would copy a lone part
 
 
-def _place_for(size: int, device: torch.device) -> str:
+def place_for(size: int, device: torch.device) -> str:
     if device.type == "cuda" and size < SHARE_OF_MEMORY * torch.cuda.mem_get_info(device)[0]:
         return "device"
     return "memory" if size < SHARE_OF_MEMORY * usable_memory() else "stream"

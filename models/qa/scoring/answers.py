@@ -49,7 +49,7 @@ def pose(run: Run, question: str, choices: Sequence[str] = (), top: int = 5) -> 
     if top < 1:
         raise UsageError("--top must be at least 1.")
     if not question and not run.is_classifier:
-        raise UsageError("This run answers questions. Add one with words after the video, in quotes.")
+        raise UsageError("This run answers questions. Add one after the video, in quotes.")
     if run.is_classifier and set(words(question)) - set(run.manifest.words):
         raise UsageError("This run was trained on labels, and takes no question.")
     question = question or LABEL_QUESTION
@@ -75,7 +75,7 @@ def answer(
         raise UsageError("`answer` takes features, such as store[id]. For a video file, use framesift.pipeline.ask.")
     run, where = open_run(run), resolve_devices(device)[0]
     row, model = pose(run, question, choices, top), run.best_model(where)
-    video = picked(video, model.samples) if run.recipe.sampler.is_timeline else video
+    video = picked(video, model.samples) if run.recipe.sampler.is_timeline and model.streams else video
     for name in model.streams:
         shape = run.recipe.shape_of(name)
         if name not in video.streams or video.streams[name].shape != shape:

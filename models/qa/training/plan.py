@@ -53,14 +53,21 @@ def plan_training(
         asked = with_saved_videos(with_saved_letters(asked, saved), saved, store)
     named = with_store_ids(asked, store)
     rows, absent = in_store(named, store, skip_missing), [row for row in named if row.video not in store]
-    data = TrainingData(store, rows, splits_for([folder], rows, store, settings.split_seed), absent)
+    data = TrainingData(store, rows, splits_for([folder], rows, store, settings.split_seed, absent), absent)
     return plan_run(folder, data, replace(settings, task=task_name), source)
 
 
 def splits_for(
-    runs: Iterable[Folder], rows: Sequence[Question], store: Store, seed: int, related: Related = ()
+    runs: Iterable[Folder],
+    rows: Sequence[Question],
+    store: Store,
+    seed: int,
+    absent: Sequence[Question],
+    related: Related = (),
 ) -> dict[str, Split]:
     """One set of splits for all the runs, of which some may have begun. `related` ids count as one group."""
+    if absent and {row.split for row in rows} in ({"val"}, {"val", "test"}):
+        return {}  # no stored video is on offer, but those that are gone may teach
     begun = (Run(folder, saved) for folder in filter(_has_epochs, runs) if (saved := find_manifest(folder)))
     earlier = (run.manifest_with_videos(store, rows).run_splits for run in begun)
     splits = choose_splits(rows, seed, contents_of(store), earlier, related)
@@ -89,6 +96,10 @@ def plan_run(folder: Folder, data: TrainingData, settings: TrainingSettings, vec
     """The folder must be free, or hold this very run."""
     found, saved, model = find_manifest(folder), None, model_class(settings.model)
     data = data.with_text_only if model.learns_without_video else data
+    if not data.lessons:
+        raise FramesiftError(
+            f"No training question is about a video in {data.store.folder}. Extract their videos, or try --model blind."
+        )
     if found is None and not folder.is_free():
         raise WrongPlaceError(f"{folder} exists and is not a run. Name a new or empty folder.")
     if found and _has_epochs(folder):

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from framesift.models.hardware import resolve_devices
 from framesift.models.qa.data.batches import encode, load, shuffled
-from framesift.models.qa.data.feature_source import FeatureSource, _place_for, explaining_lack_of_memory
+from framesift.models.qa.data.feature_source import FeatureSource, explaining_lack_of_memory, place_for
 from framesift.models.qa.data.no_video import NO_VIDEO, NoFeatures
 from framesift.models.qa.nets.blind import Blind
 from framesift.models.qa.nets.model import QaModel
@@ -106,8 +106,8 @@ class Workbench:
             source, place = partial(FeatureSource, store, videos, model, self.device), self.setup["features"]
             if place == "auto" and self.sharing_memory > 1:
                 size = source("stream").video_bytes * len(set(videos))
-                if _place_for(size, self.device) == "memory":
-                    place = _place_for(size * self.sharing_memory, self.device)
+                if place_for(size, self.device) == "memory":
+                    place = place_for(size * self.sharing_memory, self.device)
             self.features = source(place)
         return self.features
 
@@ -142,7 +142,7 @@ class Trainer:
             raise FramesiftError(f"{self.run.folder} can't go on without its {LAST}. Train into a new folder.")
 
     def fit(self, features: FeatureSource, writer: RunWriter, on_progress: OnProgress) -> None:
-        if not self.history and self.model.streams:
+        if not self.history and self.model.streams and self.data.training:
             videos = self._seed(epoch=0).permutation(sorted({example.video for example in self.training} - {NO_VIDEO}))
             self.model.adapt(features.take(videos[: max(1, SHOWN_BYTES // features.video_bytes)].tolist()))
         with ThreadPoolExecutor(1) as thread:  # an epoch is saved while the next one runs

@@ -100,6 +100,12 @@ def test_questions_whose_video_is_gone_still_teach(small_store, mostly_gone, tmp
     assert (both.prior, both.prior_kind, both.skipped) == (1, "blind", 200)
 
 
+def test_it_needs_no_training_video_at_all(small_store, mostly_gone, tmp_path):
+    with pytest.raises(FramesiftError, match="No training question is about a video"):
+        train(small_store, mostly_gone[1:], tmp_path, skip_missing=True, **SMALL)
+    assert evaluate(train(small_store, mostly_gone[1:], tmp_path, skip_missing=True, **BLIND), small_store).figure == 1
+
+
 def test_held_out_questions_never_teach(small_store, mostly_gone, tmp_path):
     leaks = [
         Question("gone", "Secret?", "a", split="test"),
