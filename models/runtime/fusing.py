@@ -139,6 +139,8 @@ def _convert(value: Any, dtype: torch.dtype) -> Any:
 
 
 def _is_plain(module: nn.Module) -> bool:
+    if type(module).__module__.startswith("transformers."):  # they check their input, which can't be traced
+        return False
     if isinstance(module, Conv) and (isinstance(module.padding, str) or module.padding_mode != "zeros"):
         return False
     if isinstance(module, Norm) and not module.track_running_stats:

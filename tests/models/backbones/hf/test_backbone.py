@@ -121,7 +121,7 @@ def as_map(patches_by_frame):
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
-def test_each_family_gives_what_transformers_gives(kind, video, tmp_path):
+def test_each_family_gives_what_transformers_gives(kind, video, tmp_path, caplog):
     model, processor = write_model(kind, tmp_path)
     recipe, with_grid = one_sample(f"hf:{tmp_path}"), one_sample(f"hf:{tmp_path}", grid=2)
     embedding, cells = embedding_and_map(kind, model, processed(processor, video, recipe.streams["appearance"]))
@@ -129,6 +129,7 @@ def test_each_family_gives_what_transformers_gives(kind, video, tmp_path):
         stored = extract_video(video, each, "cpu").appearance
         assert stored.shape == each.shape_of("appearance") == (1, *expected.shape)
         assert relative_error(stored[0], expected) < 0.01
+    assert not [record.message for record in caplog.records if record.name == "framesift"]
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
