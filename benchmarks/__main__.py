@@ -10,7 +10,17 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.cases import answers, clips, collections, embeddings, extraction, sampling, stores, training
+from benchmarks.cases import (
+    answers,
+    clips,
+    collections,
+    embeddings,
+    extraction,
+    long_videos,
+    sampling,
+    stores,
+    training,
+)
 from benchmarks.harness import Row, hardware, table
 
 ROOT = Path(__file__).parent.parent
@@ -21,7 +31,7 @@ GROUPS = {
         extraction.interfaces, extraction.networks, extraction.start_up, extraction.recipes, extraction.growth,
         collections.collections, clips.clips, embeddings.siglip,
         sampling.sampling, sampling.long_video, stores.reading, stores.timelines, stores.index, training.training,
-        answers.priors,
+        answers.priors, long_videos.ten_minutes, long_videos.three_hours,
     )
 }  # fmt: skip
 
