@@ -41,7 +41,7 @@ def run_commands(monkeypatch, *pages):
 
 
 def test_commands(monkeypatch):
-    run_commands(monkeypatch, "extracting.md", "exchange.md")
+    run_commands(monkeypatch, "extracting.md", "exchange.md", "timelines.md")
 
 
 def test_python(capsys, monkeypatch):

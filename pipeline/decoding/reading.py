@@ -1,6 +1,5 @@
 """One decode of a video for all of a recipe's streams. A long timeline's is planned here, and done in stretches."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -179,6 +178,4 @@ def _edges(whole: Stretch, fewest: int) -> list[int]:
 
 
 def _pieces(start: int, stop: int, size: int) -> list[slice]:
-    """Equal ones, of at most half as much again as `size`."""
-    count = max(math.floor((stop - start) / size + 0.5), 1)
-    return [slice(*ends) for ends in pairwise(start + n * (stop - start) // count for n in range(count + 1))]
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]

@@ -14,7 +14,8 @@ PIECE_BYTES, PIECE_SAMPLES = 24 * 2**20, 32  # at most
 
 
 def piece_size(sample_bytes: int) -> int:
-    return max(min(PIECE_BYTES // sample_bytes, PIECE_SAMPLES), 1)
+    """A power of two, so that it fills whole batches."""
+    return min(1 << max((PIECE_BYTES // sample_bytes).bit_length() - 1, 0), PIECE_SAMPLES)
 
 
 class Piecework:

@@ -74,14 +74,17 @@ def _by_seeking(footage: Footage, outline: Outline, numbers: Numbers, heartbeat:
     leaps = np.flatnonzero(keys[1:] > numbers[:-1] + 1) + 1
     with open_video(footage) as stream:
         for key, run in zip(keys[[0, *leaps]].tolist(), np.split(numbers, leaps), strict=True):
-            packets = _from_key_frame(stream, outline, key, is_fresh=run[0] == numbers[0])
-            wanted = np.sort(stamps[run])
-            packets = _as_far_as(packets, wanted, 0 if outline.is_listed else 1, heartbeat)
-            frames = checked_frames(stream, packets, _is_unwanted(wanted) if outline.may_skip else None, True)
-            yield from _picked(frames, outline, key, run)
+            is_unwanted = _is_unwanted(stamps[run])
+            packets = _from_key_frame(stream, outline, key, run[0] == numbers[0], heartbeat)
+            # A scanned file need not have one frame in each packet, so it is given a packet more.
+            packets = _as_far_as(packets, len(run), is_unwanted, spare=not outline.is_listed)
+            frames = checked_frames(stream, packets, is_unwanted if outline.may_skip else None, starts_whole=True)
+            yield from _picked(frames, outline, key, run, heartbeat)
 
 
-def _from_key_frame(stream: av.VideoStream, outline: Outline, key: int, is_fresh: bool) -> Iterator[av.Packet]:
+def _from_key_frame(
+    stream: av.VideoStream, outline: Outline, key: int, is_fresh: bool, heartbeat: Heartbeat
+) -> Iterator[av.Packet]:
     """Packets from that frame's on. Some containers land late, so earlier targets are tried too."""
     stamp, packets = outline.stamps[key], packets_of(stream)
     if is_fresh:
@@ -92,23 +95,25 @@ def _from_key_frame(stream: av.VideoStream, outline: Outline, key: int, is_fresh
     two_before = outline.key_frames[max(bisect_right(outline.key_frames, key) - 3, 0)]
     for target in (stamp, outline.stamps[max(key - MAX_REORDERING, 0)], outline.stamps[two_before], 0):
         seek(stream, target)
-        packets = dropwhile(lambda each: not each.is_keyframe or (each.pts or 0) < stamp, packets_of(stream))
-        if (landed := next(packets, None)) is not None and landed.pts == stamp:
-            return chain([landed], packets)
+        for packet in (packets := packets_of(stream)):
+            heartbeat()
+            if packet.is_keyframe and packet.pts == stamp:
+                return chain([packet], packets)
+            if packet.is_keyframe and (packet.pts or 0) > stamp:
+                break
     raise MisledError
 
 
 def _as_far_as(
-    packets: Iterator[av.Packet], wanted: np.ndarray, spare: int, heartbeat: Heartbeat
+    packets: Iterator[av.Packet], wanted: int, is_unwanted: Callable[[av.Packet], bool], spare: int
 ) -> Iterator[av.Packet]:
-    """Up to the last with a wanted stamp and `spare` more, for files that don't have one frame in each packet."""
-    left, is_unwanted = len(wanted), _is_unwanted(wanted)
+    """Up to the last of so many wanted ones, and `spare` more."""
     for packet in packets:
-        heartbeat()
         if not packet.size and packet.dts is None:  # the file's end
             break
         yield packet
-        if (left := left - (left <= 0 or not is_unwanted(packet))) <= -spare:
+        wanted -= wanted <= 0 or not is_unwanted(packet)
+        if wanted <= -spare:
             break
     end = av.Packet()  # has the decoder hand over what it holds
     end.time_base = packet.time_base
@@ -116,7 +121,7 @@ def _as_far_as(
 
 
 def _is_unwanted(wanted: np.ndarray) -> Callable[[av.Packet], bool]:
-    stamps = wanted.data  # which is searched several times faster than the array
+    stamps = np.sort(wanted).data  # which is searched several times faster than the array
 
     def is_unwanted(packet: av.Packet) -> bool:
         return packet.pts is None or stamps[min(bisect_left(stamps, packet.pts), len(stamps) - 1)] != packet.pts
@@ -124,11 +129,14 @@ def _is_unwanted(wanted: np.ndarray) -> Callable[[av.Packet], bool]:
     return is_unwanted
 
 
-def _picked(frames: Iterator[av.VideoFrame], outline: Outline, key: int, run: np.ndarray) -> Numbered:
+def _picked(
+    frames: Iterator[av.VideoFrame], outline: Outline, key: int, run: np.ndarray, heartbeat: Heartbeat
+) -> Numbered:
     """Each is proved right: by the scan's signature, or by coming in order and undamaged from a true key frame."""
     found, latest = 0, -math.inf
     # Frames that are shown before their key frame may need earlier ones.
     for frame in dropwhile(lambda frame: frame.pts != outline.stamps[key], frames):
+        heartbeat()
         if outline.is_listed:
             is_grounded = latest > -math.inf or (frame.key_frame and frame.pict_type == PictureType.I)
             if not is_grounded or patches(frame) or frame.pts is None or frame.pts <= latest:

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from tests.awkward_videos import scene
+from tests.videos import footage, write_video
 
 
 def test_sample(framesift, awkward, tmp_path):
@@ -18,3 +19,14 @@ def test_sample(framesift, awkward, tmp_path):
     assert framesift("sample", awkward / "frames_1.mp4", "--plot", "one.png")[0] == 0
     status, _, err = framesift("sample", awkward / "half.mp4")
     assert status == 1 and "cut short" in err
+
+
+def test_a_timeline_saves_every_frame_and_plots_a_few(framesift, tmp_path):
+    pictures = footage(0, 200, 48, 32)
+    path, plot = write_video(tmp_path / "a.mp4", pictures), tmp_path / "plot.svg"
+    found = json.loads(framesift("sample", path, "--fps", "5", "--json", "--frames", tmp_path / "frames")[1])
+    assert found["frame_index"] == list(range(2, 200, 5))
+    for number, file in zip(found["frame_index"], sorted((tmp_path / "frames").iterdir()), strict=True):
+        assert np.abs(np.asarray(Image.open(file), int) - pictures[number]).mean() < 5
+    framesift("sample", path, "--stride", "2", "--plot", plot)
+    assert plot.read_text().count("<image") == 24

@@ -177,6 +177,6 @@ def test_pieces_make_up_the_whole_and_little_is_decoded_twice(name, tmp_path, de
         stretches = outcome(path, where, needs=needs, piece=4).stretches
         pieces = [pixels for stretch in stretches for pixels in read_stretch(stretch)]
         np.testing.assert_equal({name: np.concatenate([each[name] for each in pieces]) for name in needs}, whole.pixels)
-        assert max(len(each["clip"]) for each in pieces) <= 6
+        assert max(len(each["clip"]) for each in pieces) == 4
         assert len(decoded) < 216 * (1.4 if name in LISTED else 2.4)
         assert len(stretches) > 4 or name in ("raw.h264", "palette.gif") or (where != sampler and name not in LISTED)
