@@ -1,6 +1,5 @@
 """One stream's network, tuned for one device. A speed-up is kept only if it runs and gives the plain numbers."""
 
-import copy
 import logging
 import threading
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ from framesift.models.hardware import first_line, has_fast_bfloat16, is_out_of_m
 from framesift.models.runtime.fidelity import EXACT, features, is_within, plain_features, probe_tolerance, probes
 from framesift.models.runtime.fusing import Rounding, can_fuse, fuse, fused_for
 from framesift.models.runtime.graphs import record
-from framesift.models.runtime.rewrites import Conv, channels_last
+from framesift.models.runtime.rewrites import Conv, channels_last, for_autocast
 from framesift.schemas import FramesiftError, Stream
 from framesift.schemas.store.header import Precision
 
@@ -125,10 +124,7 @@ class Network:
             rounding = Rounding(tuning.exact_layers, self.dtype, fused_for(device, self.dtype))
             self.body: nn.Module = fuse(body, fused_for(device, torch.float32), rounding).to(device)
         else:
-            self.body = copy.deepcopy(body).to(device)
-            for module in self.body.modules() if self.dtype != torch.float32 else ():
-                if isinstance(module, nn.Linear):  # which autocast would otherwise round anew in every call
-                    module.to(self.dtype)
+            self.body = for_autocast(body, device, self.dtype)
 
     def run(self, samples: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Any number of samples, a batch at a time."""

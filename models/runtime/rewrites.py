@@ -1,13 +1,10 @@
 """Faster forms of single layers. Each gives the same numbers as the layer it replaces, up to rounding."""
 
 import copy
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-from framesift.models.hardware import has_fast_bfloat16, has_onednn
 
 Conv = nn.Conv2d | nn.Conv3d
 
@@ -38,35 +35,10 @@ def for_autocast(body: nn.Module, device: torch.device, dtype: torch.dtype) -> n
     for layer in body.modules():
         if isinstance(layer, nn.Linear):
             layer.to(dtype)
-    if has_onednn(device) and has_fast_bfloat16(device):
-        pack_linear_layers(body)
     stem = next((layer for layer in body.modules() if isinstance(layer, Conv) and layer.in_channels == 3), None)
     if stem is not None and dtype == torch.bfloat16:  # whose 8 bits blur dark pictures
         stem.forward = torch.autocast(device.type, enabled=False)(stem.forward)  # type: ignore[method-assign]
     return body
-
-
-def pack_linear_layers(body: nn.Module) -> None:
-    for layer in body.modules():
-        if type(layer) is nn.Linear:
-            layer.__class__ = OneDnnLinear
-    perceptrons: list[Any] = [layer for layer in body.modules() if type(layer).__name__ == "SiglipMLP"]
-    for perceptron in perceptrons:
-        if perceptron.config.hidden_act == "gelu_pytorch_tanh":
-            perceptron.fc1.gelu, perceptron.activation_fn = True, nn.Identity()
-
-
-class OneDnnLinear(nn.Linear):
-    """With the weights packed once instead of at every call, and perhaps the GELU that follows in the same pass."""
-
-    gelu = False
-    packed: Tensor | None = None
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.packed is None:
-            self.packed = torch.ops.mkldnn._reorder_linear_weight(self.weight, x.shape[:-1].numel())
-        activation, form = ("gelu", "tanh") if self.gelu else ("none", "")
-        return torch.ops.mkldnn._linear_pointwise(x.to(self.weight.dtype), self.packed, self.bias, activation, [], form)
 
 
 class FusedConv(nn.Module):

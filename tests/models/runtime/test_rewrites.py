@@ -7,9 +7,8 @@ from torch import nn
 
 from framesift.models.backbones import resnext3d
 from framesift.models.backbones.resnet import build_body
-from framesift.models.hardware import has_onednn
 from framesift.models.runtime.fusing import fuse, fused_for
-from framesift.models.runtime.rewrites import FusedConv, channels_last, for_autocast, merge_groups, pack_linear_layers
+from framesift.models.runtime.rewrites import FusedConv, channels_last, for_autocast, merge_groups
 from framesift.models.runtime.stems import FlatStem, SpectralStem
 from framesift.models.runtime.winograd import WinogradConv
 from tests.hf_models import LAYERS, PICTURES, seeded
@@ -123,7 +122,7 @@ def test_other_threads_can_run_their_networks_while_one_is_being_fused():
 
 
 @torch.inference_mode()
-def test_a_transformer_gives_the_same_numbers_rounded_once_or_packed():
+def test_a_transformer_gives_the_same_numbers_rounded_once():
     transformers, cpu = pytest.importorskip("transformers"), torch.device("cpu")
     body = seeded(transformers.SiglipVisionModel, transformers.SiglipVisionConfig(**LAYERS, **PICTURES))
     x = torch.randn(3, 3, 32, 32)
@@ -131,7 +130,3 @@ def test_a_transformer_gives_the_same_numbers_rounded_once_or_packed():
     with torch.autocast("cpu", torch.bfloat16):
         assert 1e-4 < relative_error(rounded(x).pooler_output.float(), plain) < 0.04
         assert rounded.get_input_embeddings()(x).dtype == torch.float32
-    if has_onednn(cpu):
-        pack_linear_layers(body)
-        assert relative_error(body(x).pooler_output, plain) < 1e-5
-        assert body.head.mlp.fc1.gelu and body.head.mlp.fc1.packed.is_mkldnn
