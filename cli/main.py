@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from framesift.cli.commands import compare, exchange, extract, qa, report, sample, stores, weights
+from framesift.cli.commands import compare, exchange, extract, qa, report, sample, search, stores, weights
 from framesift.cli.console import messages
 from framesift.cli.demo.command import demo
 from framesift.schemas.errors import UsageError, WrongPlaceError
@@ -49,8 +49,8 @@ app = typer.Typer(
 app.add_typer(extract.app)
 app.add_typer(others := typer.Typer())  # commands of the app's own would be listed before `extract`
 for function in (
-    weights.weights, sample.sample, stores.info, stores.verify, qa.train, qa.evaluate, qa.predict, qa.ask,
-    compare.compare, exchange.export, exchange.import_, report.report, demo,
+    weights.weights, sample.sample, stores.info, stores.verify, search.search,
+    qa.train, qa.evaluate, qa.predict, qa.ask, compare.compare, exchange.export, exchange.import_, report.report, demo,
 ):  # fmt: skip
     others.command(function.__name__.rstrip("_"))(function)
 questions = typer.Typer(cls=_Commands, help="Work with question tables.", no_args_is_help=True)

@@ -1,12 +1,14 @@
 """Going back to a stored video's file, for its saliency curve and the very frames that the store's features show."""
 
 import multiprocessing
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.pool import ThreadPool
 
 import numpy as np
 
+from framesift.pipeline.decoding.corrections.versions import OutdatedError
 from framesift.pipeline.decoding.reading import Points
 from framesift.pipeline.inputs.clips import fetched_video
 from framesift.pipeline.inputs.files import Source, from_storable, storable
@@ -40,11 +42,26 @@ class Originals:
     def sampling(self, video: str) -> Sampling:
         """With the store's own `frame_index`. Raises `NoFramesError` unless the file has the stored bytes."""
         record = self.store.record(video)
+        if (record.frames or 0) > MOST_FRAMES or record.size > MOST_BYTES:
+            raise NoFramesError("It is too long to decode for a preview. `framesift sample --plot` draws it.")
+        with self._footage(record) as footage:
+            return self._decode(footage, record)
+
+    def picture(self, video: str, frame: int | None) -> np.ndarray:
+        """One frame of a video of any length. Raises as `sampling` does."""
+        record = self.store.record(video)
+        with self._footage(record) as footage:
+            point = Points(record.frames or 0, 0, np.array([frame]), np.zeros(1), record.patched_frames)
+            try:
+                return read_picked(footage, point)[1][0]
+            except OutdatedError:
+                raise NoFramesError("It now decodes to other frames than it had.") from None
+
+    @contextmanager
+    def _footage(self, record: Record) -> Iterator[Footage]:
         url = self.urls[record.id]
         if record.content_hash is None or record.frames is None:
             raise NoFramesError("Its features were imported, so the store knows no file for it.")
-        if record.frames > MOST_FRAMES or record.size > MOST_BYTES:
-            raise NoFramesError("It is too long to decode for a preview. `framesift sample --plot` draws it.")
         changed = NoFramesError(f"{storable(url)} has changed since it was extracted, so its frames are not shown.")
         try:
             if (file := self._describe(file_of(url), record.version)) is None:
@@ -54,7 +71,7 @@ class Originals:
             with fetched_video(url, file.version) as (footage, content):
                 if content.content_hash != record.content_hash:
                     raise changed
-                return self._decode(footage, record)
+                yield footage
         except BadVideoError as error:
             raise NoFramesError(f"It can't be decoded now: {error}.") from error
         except Exception as error:

@@ -11,6 +11,7 @@ from framesift.schemas.recipe import Recipe
 
 FORMAT_VERSION = 2  # the newest; a store is written in the oldest that can hold it
 METADATA = "zarr.json"
+SUMMARIES = "search-summaries"  # holds all that is derived from features, and is safe to delete whole
 SHARD_SIZE, MAX_SHARD_SIZE = 64, 4096
 
 Precision = Literal["float32", "float16", "bfloat16"]

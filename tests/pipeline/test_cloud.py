@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-from framesift.pipeline import extract
+from framesift.pipeline import extract, search
 from framesift.pipeline.inputs.archives.members import _slot_for
 from framesift.pipeline.inputs.collection import find_videos
 from framesift.pipeline.inputs.sources import content_of
 from framesift.schemas import DamagedStoreError, FramesiftError, open_store, verify
 from framesift.schemas.io.files import locate
 from framesift.schemas.io.folder import Folder
+from framesift.schemas.store.header import SUMMARIES
 from framesift.schemas.store.records import from_parquet
 from framesift.schemas.store.writer import StoreWriter
 from tests.archives import files_in, write_archive, write_frames
@@ -102,6 +103,17 @@ def test_timelines_are_read_in_parts_and_mended(cloud):
         open_store(location)["long"]
     assert list(verify(location, repair=True).damaged) == ["long"]
     assert np.array_equal(open_store(location)["short"].motion, videos["short"]["motion"])
+
+
+def test_a_search_keeps_summaries_where_it_may(cloud, monkeypatch):
+    monkeypatch.setattr("framesift.schemas.similarity.summaries.WORTH_KEEPING", 0)
+    location = write_store(f"{cloud.url}/searched", {f"v{n}": random_streams(n) for n in range(3)})
+    with monkeypatch.context() as read_only:
+        read_only.setattr("time.sleep", lambda seconds: None)
+        read_only.setattr(cloud, "fault", lambda method, path: ("before", 403) if method in ("PUT", "POST") else None)
+        hits = search(location, like="v1")
+    assert hits[0].id == "v1" and not Folder(location).names(SUMMARIES)
+    assert search(location, like="v1") == hits == search(location, like="v1") and Folder(location).names(SUMMARIES)
 
 
 def test_a_create_is_exclusive(cloud):

@@ -1,0 +1,1 @@
+"""Comparing stored videos: with a query, and with each other."""
