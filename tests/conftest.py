@@ -22,7 +22,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def _no_pause_between_looks(monkeypatch):
-    monkeypatch.setattr("framesift.schemas.store.verification.SECOND_LOOK_SECONDS", 0)
+    monkeypatch.setattr("framesift.schemas.store.care.verification.SECOND_LOOK_SECONDS", 0)
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import zarr
 from msgspec.structs import replace
 
 from benchmarks.harness import FRAMESIFT, Row, run, seconds
-from framesift.pipeline.inputs.collection import find_videos
+from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.plan.jobs import finish_job, read_tasks, start_job
 from framesift.pipeline.plan.settings import settings_for
 from framesift.pipeline.plan.work import make_plan

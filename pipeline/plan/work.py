@@ -11,8 +11,9 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from framesift.pipeline.inputs.clips import contents_of
-from framesift.pipeline.inputs.collection import Collection, find_videos
+from framesift.pipeline.inputs.collection import Collection
 from framesift.pipeline.inputs.files import DIGEST, Source, storable
+from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.inputs.frame_folders.rates import without_rate
 from framesift.pipeline.inputs.sources import content_of, is_there
 from framesift.pipeline.inputs.stored import videos_of

@@ -17,8 +17,8 @@ from framesift.schemas import UsageError
 from framesift.schemas.io import Location, printable, redact, write_file
 from framesift.schemas.questions import Questions
 from framesift.schemas.recipe import IMPORTED
+from framesift.schemas.store.care.statistics import seeded_sample
 from framesift.schemas.store.reader import Store, as_store
-from framesift.schemas.store.statistics import seeded_sample
 
 MOST_VIDEOS = 200
 MOST_LETTERS = 2000  # of any one text

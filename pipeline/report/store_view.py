@@ -6,7 +6,7 @@ import numpy as np
 
 from framesift.pipeline.report.charts import value_histogram, video_histogram
 from framesift.schemas import Store
-from framesift.schemas.store.statistics import MOST_SAMPLES, durations, rejects_by_reason, survey_stream
+from framesift.schemas.store.care.statistics import MOST_SAMPLES, durations, rejects_by_reason, survey_stream
 
 
 def store_view(store: Store) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import torch
 
 from framesift.pipeline import extract, search
 from framesift.pipeline.inputs.archives.members import _slot_for
-from framesift.pipeline.inputs.collection import find_videos
+from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.inputs.sources import content_of
 from framesift.schemas import DamagedStoreError, FramesiftError, open_store, verify
 from framesift.schemas.io.files import locate

@@ -12,7 +12,7 @@ from framesift.models.qa.scoring.evaluation import Evaluation, score
 from framesift.models.qa.scoring.selection import select
 from framesift.schemas import Store
 from framesift.schemas.questions import Question, Questions
-from framesift.schemas.store.statistics import seeded_sample
+from framesift.schemas.store.care.statistics import seeded_sample
 
 MOST_VIDEOS = 3000  # enough for the whole test sets of MSVD-QA and MSRVTT-QA
 

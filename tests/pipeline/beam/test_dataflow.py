@@ -17,7 +17,7 @@ from framesift.models import hardware
 from framesift.models.backbones.registry import register_backbone
 from framesift.pipeline import extract
 from framesift.pipeline.beam.runners import build_pipeline, choose_runner
-from framesift.pipeline.inputs.collection import find_videos
+from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.plan.jobs import start_job
 from framesift.pipeline.plan.settings import settings_for
 from framesift.pipeline.plan.work import make_plan

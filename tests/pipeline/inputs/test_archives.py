@@ -17,8 +17,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from framesift.pipeline import export_features, extract, sample_video
 from framesift.pipeline.inputs.archives import members, places, ranges
-from framesift.pipeline.inputs.collection import find_videos
 from framesift.pipeline.inputs.files import storable
+from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.inputs.sources import content_of, fetched
 from framesift.pipeline.report.originals import Originals
 from framesift.schemas import FramesiftError, open_store

@@ -6,7 +6,7 @@ import pytest
 
 from framesift.pipeline import extract, extract_video, sample_video
 from framesift.pipeline.inputs import files
-from framesift.pipeline.inputs.collection import find_videos
+from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.schemas import FramesiftError, open_store
 from tests.pipeline.conftest import assert_same
 from tests.servers import QuietFiles, serving_files

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from framesift.pipeline.inputs.collection import find_videos
+from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.schemas import FramesiftError
 
 IDS = ["a/007.mp4", "a/b/two, words.MKV", "c/007.mp4"]

@@ -13,7 +13,7 @@ from framesift.pipeline import extract, extract_video, sample_video
 from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.reading import Points, read_video
 from framesift.pipeline.inputs.clips import fetched_video
-from framesift.pipeline.inputs.collection import find_videos
+from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.inputs.frame_folders.order import in_order
 from framesift.pipeline.inputs.sources import at_rate
 from framesift.pipeline.report.originals import Originals

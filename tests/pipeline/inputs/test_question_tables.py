@@ -9,7 +9,7 @@ import pytest
 
 from framesift.models import evaluate, train
 from framesift.pipeline import ask, extract
-from framesift.pipeline.inputs.collection import find_videos
+from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.report.page import write_report
 from framesift.schemas import FramesiftError
 from framesift.schemas.questions import import_questions

@@ -15,7 +15,7 @@ import tenacity
 
 from framesift.pipeline import extract, sample_video
 from framesift.pipeline.decoding import pool
-from framesift.pipeline.inputs.collection import find_videos
+from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.preview import read_picked
 from framesift.schemas import FramesiftError, Sampler, open_store

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from framesift.schemas.io import Folder, Location, ahead
-from framesift.schemas.store.inspection import Inspection, ShardFindings
+from framesift.schemas.store.care.inspection import Inspection, ShardFindings
+from framesift.schemas.store.care.repair import mend, take_back
 from framesift.schemas.store.reader import Store
-from framesift.schemas.store.repair import mend, take_back
 
 SECOND_LOOK_SECONDS = 2.0  # a mount that has dropped out may be back by then
 

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io import Folder
 from framesift.schemas.store import arrays, records, timelines
+from framesift.schemas.store.care.inspection import File, Inspection, ShardFindings
 from framesift.schemas.store.header import METADATA
 from framesift.schemas.store.index import LOG, SNAPSHOT, append, job_of, plan_name, read_index, write_snapshot
-from framesift.schemas.store.inspection import File, Inspection, ShardFindings
 from framesift.schemas.store.records import Record
 from framesift.schemas.store.writer import FROM_RECORDS
 

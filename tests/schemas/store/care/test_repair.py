@@ -6,7 +6,8 @@ import pytest
 import zarr
 
 from framesift.schemas import DamagedStoreError, open_store, verify
-from framesift.schemas.store import shards, verification
+from framesift.schemas.store import shards
+from framesift.schemas.store.care import verification
 from tests.schemas.store.test_reader import VIDEOS, flip
 from tests.stores import new_writer, random_streams, start_job, stored, write_store
 

@@ -1,0 +1,1 @@
+"""Searching what a user names for videos."""

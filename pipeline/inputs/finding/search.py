@@ -1,0 +1,261 @@
+"""From the files, folders, archives, globs and lists that a user names, to videos with ids."""
+
+import errno
+import logging
+import os
+import posixpath
+import re
+import stat
+from collections import Counter
+from collections.abc import Iterable
+
+from framesift.pipeline.inputs.archives.members import archive_around, splits
+from framesift.pipeline.inputs.archives.places import split_version
+from framesift.pipeline.inputs.clips import describe_videos
+from framesift.pipeline.inputs.collection import Collection, common_parent, describe_skipped
+from framesift.pipeline.inputs.files import Source, describe_file, from_stat, list_remote, storable
+from framesift.pipeline.inputs.finding.local_files import files_at, matching
+from framesift.pipeline.inputs.finding.sieve import Loose, Sieve, reason_to_skip, sift_archive
+from framesift.pipeline.inputs.frame_folders.order import is_frame
+from framesift.pipeline.inputs.frame_folders.rates import USE_THE_FLAG, check_rate, rate_of, with_rate, without_rate
+from framesift.pipeline.inputs.lists.reader import is_path_list, is_question_json, read_path_list
+from framesift.pipeline.inputs.sources import at_rate, describe
+from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, COMPANION_SUFFIXES, PACKED_SUFFIXES, suffix_of
+from framesift.schemas.clips import clip_name, file_of, split_clip
+from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
+from framesift.schemas.io import Location, absolute, in_parallel, kind_of, redact
+
+log = logging.getLogger("framesift")
+
+ARCHIVE_PROTOCOLS = ("zip://", "tar://", "libarchive://")
+GLOB_CHARACTERS = re.compile(r"[*?[]")
+LIKELY_FRAMES = 8  # numbered pictures in a folder with no video, from which on the user hears of --frame-folders
+ONLY_TAR_AND_ZIP = "Only plain .tar and .zip files are read in place: decompress a tar, and unpack other archives."
+
+
+def find_videos(inputs: Iterable[Location], root: Location | None = None, rate: float | None = None) -> Collection:
+    """With a `rate`, folders of numbered pictures are videos too."""
+    check_rate(rate)
+    search = Search(None if root is None else absolute(root).rstrip("/"), rate)
+    urls = [absolute(location) for location in inputs]
+    # Among videos, as from a shell's `videos/*`, a JSON file is one more companion.
+    search.takes_json = all(is_path_list(url) or suffix_of(url) == "json" for url in urls)
+    for url in urls:
+        search.add(url)
+    search.sieve.add_frame_folders()
+    search.add_archives()
+    collection, pictures = search.collection, Counter() if rate else search.sieve.pictures
+    is_packed = any(kind.lstrip(".") in PACKED_SUFFIXES for kind in collection.skipped)
+    if not search.found:
+        skipped = f" ({describe_skipped(collection.skipped)})" if collection.skipped else ""
+        causes = [f"{url} can't be read: {problem}." for url, problem in list(collection.bad_archives.items())[:5]]
+        causes += [ONLY_TAR_AND_ZIP] * is_packed + [USE_THE_FLAG] * bool(pictures)
+        raise FramesiftError(
+            f"Found no videos in {', '.join(map(storable, urls[:5])) or 'the empty list'}{skipped}. "
+            + (" ".join(causes) or "A video with an unusual extension is taken when it is named itself, or in a list.")
+        )
+    likely = {folder for folder, count in pictures.items() if count >= LIKELY_FRAMES}
+    if likely and (likely := likely - set(map(_parent, search.found))):
+        log.warning("Skipped the pictures in folders such as %s. %s", storable(min(likely)), USE_THE_FLAG)
+    return search.with_ids()
+
+
+class Search:
+    def __init__(self, root: str | None, rate: float | None) -> None:
+        self.root, self.rate, self.sieve = root, rate, Sieve(rate)
+        self.found = self.sieve.videos  # by URL
+        self.named_archives: set[str] = set()  # as against those that turned up in a folder
+        self.given_ids: dict[str, str] = {}
+        self.takes_json = False
+        self.anchors: set[str] = set()  # folders whose common parent is the default root
+        self.collection = Collection(skipped=self.sieve.skipped)
+
+    def add(self, url: str) -> None:
+        if url.startswith(ARCHIVE_PROTOCOLS):
+            raise FramesiftError(f"Name {storable(url)} as ARCHIVE, or as ARCHIVE/MEMBER. {ONLY_TAR_AND_ZIP}")
+        if (clip := split_clip(url))[1] or rate_of(url):
+            self._add_clip(at_rate(clip_name(*clip), self.rate))
+            return
+        if splits(url) and self._add_inside(url):
+            return
+        if url.startswith("http") and redact(url).endswith("/"):
+            raise FramesiftError(f"{redact(url)} is a folder on a web server. Put its videos' URLs in a list instead.")
+        kind = kind_of(url)
+        if kind == "directory":
+            self.anchors.add(url.rstrip("/"))
+            self.collection.folders.append(storable(url).rstrip("/") + "/")
+            self._add_folder(url)
+        elif kind == "file" and (is_path_list(url) or (self.takes_json and is_question_json(url))):
+            self._add_list(url)
+        elif kind == "file" and self.rate and _is_picture(url):  # it stands for its folder, as from a shell's `cat/*`
+            self.anchors.add(_parent(url))
+            self.sieve.pictures[_parent(url)] += 1
+        elif kind == "file" and suffix_of(url) in COMPANION_SUFFIXES:
+            self.sieve.add(Source(url, 0, ""), redact(url).rpartition("/")[2])
+        elif kind == "file" and (file := describe_file(url)):
+            self._add_named(file)
+        elif not url.startswith("http") and (wildcard := GLOB_CHARACTERS.search(url)):
+            self._add_glob(url, posixpath.dirname(url[: wildcard.start()]))
+        else:
+            raise WrongPlaceError(f"{storable(url)} does not exist.")
+
+    def add_archives(self) -> None:
+        archives = list(self.sieve.archives.values())
+        loose = Loose.of(self.sieve) if archives and self.found else None
+
+        def sift(archive: Source) -> Sieve:
+            try:
+                return sift_archive(archive, self.rate)
+            except (PermissionError, BlockingIOError, FileNotFoundError) as error:  # closed to us, or being written
+                if not loose:
+                    raise
+                return Sieve(self.rate, problem=os.strerror(error.errno or errno.EACCES))
+
+        for archive, inside in zip(archives, in_parallel(sift, archives), strict=True):
+            is_named, shown = archive.url in self.named_archives, storable(archive.url)
+            if loose and (reason := reason_to_skip(inside, is_named, loose)):
+                log.warning("Skipped %s: %s.", shown, reason)
+                inside = Sieve(self.rate)
+            self._add_members(archive, inside, is_named)
+            if not inside.videos and not inside.problem:
+                self.sieve.skipped[f".{suffix_of(archive.url)}"] += 1
+            elif is_named and not inside.problem:
+                self.collection.folders.append(f"{shown}/")
+
+    def with_ids(self) -> Collection:
+        # A folder that is a video itself needs a name below the root.
+        frame_folders = {without_rate(url) for url in self.found if rate_of(url)}
+        anchors = {_parent(folder) if folder in frame_folders else folder for folder in self.anchors}
+        root = common_parent(anchors) if self.root is None else self.root
+        prefix, videos = storable(root) + "/", self.collection.videos
+        for url in sorted(self.found):
+            source, video_id = storable(without_rate(url)), self.given_ids.get(url)
+            if video_id is None and source.startswith(prefix):
+                video_id = source.removeprefix(prefix)
+            elif video_id is None:
+                if self.root is not None:
+                    raise UsageError(f"{source} is not below --root {storable(root)}.")
+                video_id = source.rpartition("://")[2]  # inputs on several file systems have no common parent
+            if video_id in videos:
+                raise FramesiftError(
+                    f"{storable(videos[video_id].url)} and {source} would both have the id {video_id!r}. "
+                    "Give each video its own id in a table with the columns path and id."
+                )
+            videos[video_id] = self.found[url]
+        self.collection.given_ids = set(self.given_ids.values())
+        return self.collection
+
+    def _add_named(self, file: Source) -> None:
+        if suffix_of(file.url) in ARCHIVE_SUFFIXES and not split_version(file.version)[1]:
+            self.sieve.archives[file.url] = file
+            self.named_archives.add(file.url)
+            return
+        # An id starts with its archive's name, even where only one member is named.
+        is_inside = (inside := splits(file_of(file.url))) and (split_version(file.version)[1] or rate_of(file.url))
+        self.anchors.add(_parent(inside[-1][0] if is_inside else file.url))
+        self.found[file.url] = file
+
+    def _add_clip(self, url: str) -> None:
+        (source,) = describe_videos([url])
+        if source is None:
+            raise WrongPlaceError(f"{storable(without_rate(file_of(url)))} does not exist.")
+        self._add_named(source)
+
+    def _add_inside(self, url: str) -> bool:
+        """A member of an archive, a folder in it, or a glob for either. False if the URL leads into no archive."""
+        file = describe(url)
+        if not (file and file.size) and (around := archive_around(url)):
+            inside = sift_archive(around[0], self.rate, around[1])
+            if inside.videos or inside.pictures:
+                self._add_members(around[0], inside, is_named=True)
+                return True
+            if not file:
+                raise WrongPlaceError(f"{storable(around[0].url)} has no video at {storable(around[1])}.")
+        if file and split_version(file.version)[1]:
+            self._add_named(file)
+            return True
+        return False
+
+    def _add_members(self, archive: Source, inside: Sieve, is_named: bool) -> None:
+        self.sieve.pictures.update(inside.pictures)
+        if inside.problem:
+            self.collection.bad_archives[storable(archive.url)] = inside.problem
+        if inside.videos:
+            # In a bucket, a file may have the very name of a member that it was unpacked from.
+            self.found.update({url: file for url, file in inside.videos.items() if url not in self.found})
+            self.sieve.skipped.update(inside.skipped)
+            self.anchors.update([_parent(archive.url)] * is_named)
+
+    def _add_folder(self, url: str) -> None:
+        if "://" in url:
+            self._add_listed(url, list_remote(url))
+        else:
+            self._add_local([os.path.join(url, "")])
+
+    def _add_glob(self, pattern: str, fixed: str) -> None:
+        self.anchors.add(fixed.rstrip("/"))
+        if "://" in pattern:
+            files = list_remote(fixed, pattern)
+            if self.rate and not pattern.endswith("**"):  # it may match the folders themselves
+                files += [file for file in list_remote(fixed, f"{pattern.rstrip('/')}/*") if _is_picture(file.url)]
+            self._add_listed(fixed, files)
+            matches = len(files)
+        else:
+            self._add_local(paths := matching(pattern))
+            matches = len(paths)
+        if not matches:
+            raise FramesiftError(f"{storable(pattern)} does not exist, and matches no file.")
+
+    def _add_list(self, url: str) -> None:
+        listed = read_path_list(url, self.root, self._videos_below)
+        files = self._describe([entry.url for entry in listed])
+        if missing := [entry for entry, file in zip(listed, files, strict=True) if file is None]:
+            at_rate(missing[0].url, self.rate)  # which says what is wrong with a folder
+            raise FramesiftError(
+                f"{len(missing)} of the {len(listed)} files that {storable(url)} lists do not exist, "
+                f"such as {storable(missing[0].url)} ({missing[0].place})."
+            )
+        for entry, file in zip(listed, filter(None, files), strict=True):
+            self._add_named(file)
+            if entry.id and file.url not in self.found:
+                raise FramesiftError(
+                    f"{storable(url)} gives an id to a whole archive ({entry.place}). "
+                    "Leave out the ids, or list each video as ARCHIVE/MEMBER."
+                )
+            if entry.id and self.given_ids.setdefault(file.url, entry.id) != entry.id:
+                raise FramesiftError(f"{storable(url)} gives {storable(entry.url)} a second id ({entry.place}).")
+
+    def _videos_below(self, folder: str) -> list[str]:
+        search = Search(None, self.rate)
+        search.add(folder)
+        search.sieve.add_frame_folders()
+        search.add_archives()
+        return list(map(without_rate, search.found))
+
+    def _describe(self, urls: list[str]) -> list[Source | None]:
+        """What is no video file may be a folder of pictures, or an archive of them."""
+        files = dict(zip(urls, describe_videos(urls), strict=True))
+        if self.rate:
+            others = [url for url, file in files.items() if not file or suffix_of(file_of(url)) in ARCHIVE_SUFFIXES]
+            folders = describe_videos([with_rate(url, self.rate) for url in others])
+            files |= {url: folder for url, folder in zip(others, folders, strict=True) if folder}
+        return [files[url] for url in urls]
+
+    def _add_listed(self, folder: str, files: Iterable[Source]) -> None:
+        for file in files:
+            self.sieve.add(file, file.url[len(folder) :])
+
+    def _add_local(self, paths: Iterable[str]) -> None:
+        for path, status in files_at(paths):
+            if status is None:  # a broken link to a video is planned all the same, so that the job reports it
+                self.sieve.add(Source(path, 0, ""), os.path.basename(path))
+            elif stat.S_ISREG(status.st_mode) or os.path.basename(path).startswith("."):
+                self.sieve.add(from_stat(path, status), os.path.basename(path))
+
+
+def _is_picture(url: str) -> bool:
+    return is_frame(redact(url).rpartition("/")[2])
+
+
+def _parent(url: str) -> str:
+    return redact(url).rpartition("/")[0]

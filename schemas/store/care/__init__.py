@@ -1,0 +1,1 @@
+"""Looking after a store: listing, checking, mending, copying, and removing videos."""
