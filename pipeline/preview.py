@@ -1,7 +1,8 @@
 """`sample_video`: where one video's sample points fall, with no networks."""
 
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -60,14 +61,15 @@ def sample_video(
     `pictures` may be the most to keep, which is otherwise 256. `frames` is a folder to save them all in. `curve`
     decodes every frame even for a sampler that skips some, so that there are differences to draw.
     """
-    url = absolute(video)
-    try:
-        with fetched_video(at_rate(url, frame_folders)) as (footage, _):
-            return sample_file(footage, sampler or DEFAULT_SAMPLER, pictures, curve, frames)
-    except BadVideoError as error:
-        raise BadVideoError(f"Can't use {storable(url)}: {error}.") from None
-    except FileNotFoundError:
-        raise FramesiftError(f"{storable(url)} does not exist.") from None
+    with _fetched(video, frame_folders) as footage:
+        return sample_file(footage, sampler or DEFAULT_SAMPLER, pictures, curve, frames)
+
+
+def pictures_at(video: Location, frame_index: Sequence[int], frame_folders: float | None = None) -> list[np.ndarray]:
+    """Upright RGB. A recipe's points can't always be had from its sampler alone, since `stride` goes by its windows."""
+    with _fetched(video, frame_folders) as footage:
+        reading, _ = read_picked(footage, Sampler("uniform", 1), pictures=False)
+        return read_picked(footage, replace(reading.points, frame_index=np.array(frame_index)))[1]
 
 
 def sample_file(
@@ -110,6 +112,18 @@ def read_picked(
         except MisledError:
             return read_picked(footage, where, pictures, True, folder)
     return reading, list(picked.values())
+
+
+@contextmanager
+def _fetched(video: Location, frame_folders: float | None) -> Iterator[Footage]:
+    url = absolute(video)
+    try:
+        with fetched_video(at_rate(url, frame_folders)) as (footage, _):
+            yield footage
+    except BadVideoError as error:
+        raise BadVideoError(f"Can't use {storable(url)}: {error}.") from None
+    except FileNotFoundError:
+        raise FramesiftError(f"{storable(url)} does not exist.") from None
 
 
 def _save(picture: np.ndarray, path: Path) -> None:

@@ -134,10 +134,6 @@ def ask(
     print(json.dumps(as_data, indent=2) if as_json else printable(describe_answers(answers)))
     if plot:
         from framesift.cli.plots.answer import plot_answer
-        from framesift.schemas.features import evenly
+        from framesift.pipeline.preview import pictures_at
 
-        samples = run.recipe.sampler.samples  # a timeline may have more, or fewer
-        pictures = pipeline.sample_video(
-            video, run.recipe.sampler, pictures=samples, frame_folders=frame_folders
-        ).pictures
-        plot_answer(answers[0], [pictures[number] for number in evenly(len(pictures), samples)], plot)
+        plot_answer(answers[0], pictures_at(video, answers[0].frame_index, frame_folders), plot)

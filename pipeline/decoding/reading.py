@@ -117,7 +117,7 @@ def _sampled(
     outline, times = scan.outline, scan.outline.times()
     differences, fit = np.array(scan.differences), np.arange(len(times))
     if sampler.fps:
-        frame_index = at_rate(times, outline.end(times[-1]), sampler.fps)
+        frame_index = at_rate(outline.delay + times, outline.delay + outline.end(times[-1]), sampler.fps)
     elif sampler.stride:
         frame_index = in_windows(len(times), sampler.stride, sampler.window_of(needs.values()))
     else:

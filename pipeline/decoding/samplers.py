@@ -107,6 +107,7 @@ def at_rate(times: np.ndarray, end: float, fps: float) -> np.ndarray:
     The filter makes nothing of a video shorter than half a tick. Here that has one sample.
     """
     ticks = np.floor(np.append(times, end) * fps + 0.5 + 1e-9)  # the slack keeps rounding from deciding ties
+    ticks -= ticks[0]
     _check_samples(ticks[-1])
     return np.searchsorted(ticks[:-1], np.arange(max(ticks[-1], 1)), "right") - 1
 

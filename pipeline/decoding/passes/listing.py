@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
@@ -10,7 +11,6 @@ import numpy as np
 
 from framesift.pipeline.decoding.frames import (
     MAX_FRAMES,
-    TOO_LONG,
     Heartbeat,
     claimed_frames,
     is_known_whole,
@@ -47,11 +47,14 @@ def listed(
         return None
     if footage.span and not runs_forward(stream, footage, heartbeat):
         return None
-    if (outline := None if footage.span else _from_table(footage, stream, begun, first.pts, heartbeat)) is None:
-        with open_video(footage) as again:
-            if begun.start > LEAD_SECONDS:
-                seek(again, first.pts - LEAD_SECONDS / begun.time_base)
-            outline = _from_packets(again, begun, first.pts, footage.span or Span(), heartbeat)
+    outline = None
+    with suppress(BadVideoError):  # as when a seek fails
+        outline = None if footage.span else _from_table(footage, stream, begun, first.pts, heartbeat)
+        if outline is None:
+            with open_video(footage) as again:
+                if begun.start > LEAD_SECONDS:
+                    seek(again, first.pts - LEAD_SECONDS / begun.time_base)
+                outline = _from_packets(again, begun, first.pts, footage.span or Span(), heartbeat)
     if outline is None or (not stream.container.format.name.startswith("mov") and _has_holes(outline)):
         return None
     if not outline.clip_end:
@@ -116,10 +119,10 @@ def _from_packets(
         if not (size := packet.size):
             continue
         stamp, last = packet.pts, packet
-        if stamp is None or size <= smallest or packet.is_corrupt:
+        if stamp is None or size <= smallest or packet.is_corrupt or len(stamps) >= MAX_FRAMES:
             return None
+        heartbeat()
         if packet.is_keyframe:
-            heartbeat()
             keys.append(stamp)
         if stamp >= end:
             if (beyond := beyond + 1) > MAX_REORDERING:
@@ -128,10 +131,6 @@ def _from_packets(
             stamps.append(stamp)
             if stamp > latest:
                 latest, last_ticks = stamp, packet.duration or 0
-            if len(stamps) % 256 == 0:
-                heartbeat()
-                if len(stamps) > MAX_FRAMES:
-                    raise BadVideoError(TOO_LONG)
     if not (stamps and keys and keys[0] <= first) or (last is not None and not any(memoryview(last)[-8:])):
         return None
     if (shown := _in_order_of_showing(np.asarray(stamps), stream)) is None or shown[0] != first:

@@ -3,12 +3,14 @@
 import zlib
 from array import array
 from dataclasses import dataclass, field
+from typing import cast
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 from framesift.pipeline.decoding.frames import frame_period, may_skip
-from framesift.pipeline.decoding.passes.spans import MAX_REORDERING, Frames
+from framesift.pipeline.decoding.passes.spans import MAX_REORDERING, SLACK, Frames
 from framesift.pipeline.decoding.pictures import LumaRows, Orientation
 from framesift.schemas import BadVideoError
 
@@ -22,6 +24,7 @@ class Outline:
     frame_period: float
     time_base: float
     start: float  # a clip's first frame, in seconds from the file's
+    delay: float  # of the first frame on the file's own clock, as when the sound begins earlier
     may_skip: bool  # frames that nothing refers to
     stamps: array = field(default_factory=lambda: array("d"))  # NaN where a frame has none
     key_frames: array = field(default_factory=lambda: array("q"))
@@ -59,7 +62,18 @@ def begin_outline(opened: Frames) -> tuple[Outline, av.VideoFrame]:
     orientation, time_base = Orientation.of(first, stream), float(stream.time_base or 0)
     skips = may_skip(stream) and not first.interlaced_frame  # whose second field may be a packet of its own
     luma = LumaRows(first, orientation.crop)
-    return Outline(orientation, luma, frame_period(stream), time_base, opened.start, skips), first
+    delay = 0 if opened.start else _delay(first, stream)
+    return Outline(orientation, luma, frame_period(stream), time_base, opened.start, delay, skips), first
+
+
+def _delay(first: av.VideoFrame, stream: av.VideoStream) -> float:
+    """As the ffmpeg program has it, which times a broadcast by its pictures alone. AVI's stamps are only guesses."""
+    container = cast(InputContainer, stream.container)
+    is_broadcast = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
+    if is_broadcast or container.format.name == "avi" or first.time is None or container.start_time is None:
+        return 0
+    delay = first.time - container.start_time / av.time_base
+    return delay if delay > SLACK else 0
 
 
 def signature(luma_rows: np.ndarray) -> int:

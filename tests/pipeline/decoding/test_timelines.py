@@ -16,6 +16,7 @@ from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import BadVideoError, Sampler
 from framesift.schemas.clips import Span
 from tests.awkward_videos import encode
+from tests.videos import footage
 
 RATES = (1, 0.5, 2, 0.3, 1 / 3, 7.5, 12.5, 25, 29.97, 60)
 WINDOW = Need(tuple(range(-8, 8)), 8)
@@ -33,7 +34,7 @@ def by_ffmpeg(path, fps):
         graph, frames = av.filter.Graph(), list(file.decode(video=0))
         source = graph.add_buffer(template=file.streams.video[0])
         graph.link_nodes(source, graph.add("fps", f"fps={fps}"), graph.add("buffersink")).configure()
-        origin = frames[0].pts
+        origin = round(file.start_time / av.time_base / file.streams.video[0].time_base)
         for frame in frames:
             frame.pts -= origin
             graph.push(frame)
@@ -70,6 +71,13 @@ def test_fps_at_a_variable_rate_and_from_a_late_start(seed, tmp_path):
     pictures = [np.frombuffer(data, np.uint8).reshape(16, 16, 3) for data in pictures]
     encode(path := tmp_path / f"a.{['mp4', 'mkv'][seed % 2]}", pictures, pts=stamps.tolist())
     assert_as_ffmpeg(path, RATES[:6])
+
+
+@pytest.mark.parametrize("first", [3, 34])
+def test_fps_goes_by_the_files_clock_where_the_sound_begins_earlier(first, tmp_path):
+    encode(path := tmp_path / "a.mov", footage(0, 60, 16, 16), pts=range(first, first + 60), audio=True)
+    assert_as_ffmpeg(path, RATES[:6])
+    assert points_of(path, Sampler("fps", fps=1)).frame_index[0] == (12 - first) % 25
 
 
 def test_fps_on_awkward_videos(awkward):

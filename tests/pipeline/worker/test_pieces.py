@@ -1,18 +1,21 @@
 """A timeline that goes through in many pieces has the features of one that goes through whole."""
 
+import dataclasses
 import itertools
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from framesift.models.recipes.resolver import resolve_recipe
-from framesift.pipeline import extract, extract_video
 from framesift.pipeline.decoding import pool
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker import lanes, pieces
 from framesift.pipeline.worker.extractor import Extractor
-from framesift.schemas import FramesiftError, open_store
+from framesift.schemas import FramesiftError
+from framesift.schemas.store.writer import Outcome
 from tests.reported_inputs import write
+from tests.stores import new_writer, start_job
 from tests.videos import footage
 
 SCENE = footage(2, 160, 48, 32)
@@ -79,13 +82,15 @@ def test_a_failure_in_one_piece_leaves_no_pixels_for_the_next_video(folder, extr
     assert_same(outcome(extractor, folder / "clean.mp4", 2).features, whole.features)
 
 
-def test_from_keeps_a_strides_points_only_while_the_window_stays(folder, tiny, loaded, tmp_path, monkeypatch):
+def test_from_keeps_a_strides_points_only_while_the_window_stays(folder, extractor, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_SAMPLES", 4)
-    extract([folder / "clean.mp4"], tmp_path / "old", recipe=tiny, stride=12, precision="fp32")
-    loaded.clear()
-    extract(None, tmp_path / "same", regenerate_from=tmp_path / "old", grid=1, precision="fp32")
-    assert loaded == ["appearance"]
-    same = open_store(tmp_path / "same")
-    assert_same(same["clean"], extract_video(folder / "clean.mp4", same.recipe))
-    extract(None, tmp_path / "narrower", regenerate_from=tmp_path / "old", motion="none")
-    assert open_store(tmp_path / "narrower")["clean"].frame_index.tolist() == list(range(0, 160, 12))
+    narrower = resolve_recipe(tiny, {"stride": 12, "motion": "none"})
+    assert not narrower.samples_like(extractor.recipe)
+    whole, recipe = outcome(extractor, folder / "clean.mp4", 99), extractor.recipe
+    old = new_writer(tmp_path / "old", replace(recipe, streams={"motion": recipe.streams["motion"]}))
+    job, (task,) = start_job(old, [whole.record.id])
+    zeros = {"motion": 0 * whole.features.load().motion}  # which shows that they are taken over
+    old.commit(job, task, [Outcome(whole.record, dataclasses.replace(whole.features, streams=zeros))])
+    with Extractor(WorkerSettings(recipe, "cpu", "float32", earlier_store=str(tmp_path / "old"))) as again:
+        features = again.submit_file(folder / "clean.mp4").result().features
+    assert_same(features, dataclasses.replace(whole.features, streams={**whole.features.streams, **zeros}))
