@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from benchmarks.cases import (
     answers,
     clips,
+    clusters,
     collections,
     embeddings,
     extraction,
@@ -29,6 +30,7 @@ GROUPS = {
     group.__name__: group
     for group in (
         extraction.interfaces, extraction.networks, extraction.start_up, extraction.recipes, extraction.growth,
+        clusters.two_workers, clusters.many_workers,
         collections.collections, clips.clips, embeddings.siglip,
         sampling.sampling, sampling.long_video, stores.reading, stores.timelines, stores.index, training.training,
         answers.priors, long_videos.ten_minutes, long_videos.three_hours,

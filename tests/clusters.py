@@ -6,6 +6,7 @@ import json
 import logging
 import multiprocessing
 import os
+import signal
 import sys
 import time
 
@@ -69,7 +70,7 @@ class DaskCluster:
         until(lambda: self.present().isdisjoint(names))
 
     def present(self):
-        return {worker["name"] for worker in self.client.scheduler_info(n_workers=-1)["workers"].values()}
+        return {worker["name"] for worker in self.client.sync(self.client.scheduler.identity)["workers"].values()}
 
     def decoders(self):
         return {name: psutil.Process(worker.pid).children() for name, worker in self.workers.items()}
@@ -95,6 +96,8 @@ def use_environment(environment):
 def _serve(kind, options):
     async def serve():
         async with kind(**LOOPBACK, **options) as server:
+            # As `dask worker` does.
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: asyncio.ensure_future(server.close()))
             await server.finished()
 
     asyncio.run(serve())

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import av
+from av.container import InputContainer
 from numcodecs import Zstd
 
 from framesift.pipeline.decoding.frames import open_video
@@ -78,9 +79,8 @@ def _try(extractor: Extractor, private_urls: Mapping[str, str], video: Record) -
             with extractor.files.fetched(clip_name(file, span), video.version) as (footage, _):
                 extractor.spent("fetching", time.perf_counter() - started)
                 with suppress(BadVideoError), open_video(footage) as stream:
-                    stretch = max(
-                        (min(span.end, (stream.container.duration or 0) / av.time_base) - span.start) / longest, 1
-                    )
+                    seconds = (cast(InputContainer, stream.container).duration or 0) / av.time_base
+                    stretch = max((min(span.end, seconds) - span.start) / longest, 1)
         except Exception as error:
             if not is_expected(error):  # the extractor deals with the others
                 raise

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import dask
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
@@ -13,8 +13,6 @@ from distributed import Client
 from framesift.pipeline.beam.cluster.launcher import Cluster
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.io import explain, redact
-
-log = logging.getLogger("framesift")
 
 
 @contextmanager
@@ -41,5 +39,11 @@ def connected(options: PipelineOptions) -> Iterator[Cluster]:
         ) from None
     except (ValueError, TypeError, RuntimeError) as error:
         raise UsageError(f"Can't use the scheduler at {redact(address or file)} ({explain(error)}).") from None
-    with closing(client):
+    try:
         yield Cluster(client, given.npartitions, timeout)
+    finally:
+        # Closing a client that is trying to connect again makes it log a traceback.
+        chatter = logging.getLogger("distributed.client")
+        chatter.addFilter(silence := lambda record: False)
+        client.close()
+        chatter.removeFilter(silence)

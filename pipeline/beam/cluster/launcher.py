@@ -175,5 +175,8 @@ def _failure(future: Future) -> BaseException:
         return FramesiftError(SCHEDULER_LOST)
     error = future.exception()
     if isinstance(error, KilledWorker):
-        return FramesiftError(f"Workers keep dying, most likely for lack of memory; see their logs. {MORE_MEMORY}")
+        return FramesiftError(
+            f"Workers keep dying; see the log of the last, {error.last_worker.address}. "
+            f"They may lack framesift, but most likely they lack memory. {MORE_MEMORY}"
+        )
     return FramesiftError(f"{error}\n{RESUME}") if isinstance(error, FramesiftError) else error

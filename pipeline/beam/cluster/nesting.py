@@ -13,7 +13,8 @@ from distributed import get_worker, worker_client
 
 from framesift.pipeline.beam.cluster.launcher import Cluster
 from framesift.pipeline.beam.cluster.parcels import plain_errors
-from framesift.pipeline.beam.cluster.visits import is_called_off, stop_profiler
+from framesift.pipeline.beam.cluster.process import stop_profiler
+from framesift.pipeline.beam.cluster.visits import is_called_off
 from framesift.pipeline.beam.steps import plan_work
 from framesift.pipeline.plan.jobs import finish_job, start_job
 from framesift.pipeline.plan.options import ExtractOptions

@@ -4,18 +4,18 @@ The launcher calls `survey`, `admit` and `dismiss` on each worker, beside the ta
 """
 
 import asyncio
-import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from dask.typing import Key
-from distributed import Reschedule, Worker, get_worker, secede
+from distributed import Reschedule, Worker, WorkerPlugin, get_worker, secede
 
 from framesift.models.backbones.registry import backbone_of
 from framesift.pipeline.beam.cluster.machines import Machine, this_machine
 from framesift.pipeline.beam.cluster.parcels import Parcel, plain_errors
+from framesift.pipeline.beam.cluster.process import return_freed_memory, reuse_freed_memory, stop_profiler
 from framesift.pipeline.beam.steps import RunTasks
 from framesift.pipeline.inputs.files import storable
 from framesift.pipeline.inputs.sources import describe
@@ -57,9 +57,12 @@ async def admit(topic: str, job: Parcel[Job], shares: dict[str, Share], dask_wor
     def enter(job: Job) -> None:
         if not job.store.has(f"{LOG}/{plan_name(job.number)}"):
             raise FramesiftError(f"It can't see the store {job.store}. {SEEN_ALIKE}")
+        reuse_freed_memory()
         with within(shares[dask_worker.address]):
             Visit(dask_worker, topic, job)
 
+    if _Farewell.name not in dask_worker.plugins:
+        await dask_worker.plugin_add(_Farewell(), _Farewell.name)
     if (dask_worker.address, topic) not in _visits:
         with plain_errors():
             await asyncio.to_thread(enter, job.open())
@@ -70,10 +73,15 @@ async def dismiss(topic: str, dask_worker: Worker) -> None:
         await asyncio.to_thread(visit.leave)
 
 
-def stop_profiler(worker: Worker) -> None:
-    """It calls `sys._current_frames`, which in these Pythons can freeze a process with many threads for good."""
-    if sys.version_info < (3, 11, 9) and (profiler := worker.periodic_callbacks.get("profile")):
-        worker.loop.add_callback(profiler.stop)
+class _Farewell(WorkerPlugin):
+    """A worker that is told to stop, as at Slurm's time limit, first commits the videos that it has finished."""
+
+    name = "framesift"
+
+    async def teardown(self, worker: Worker) -> None:
+        for address, topic in list(_visits):
+            if address == worker.address:
+                await dismiss(topic, worker)
 
 
 def is_called_off(worker: Worker, task: Key) -> bool:
@@ -158,6 +166,7 @@ class Visit(Extractor):
             del _visits[self.worker.address, self.topic]
             _changed.notify_all()
         self.__exit__()
+        return_freed_memory()
 
     def _leave_when_idle(self) -> None:
         while _wait_for(lambda: self.tasks or self.has_left, IDLE_SECONDS) and not self.has_left:

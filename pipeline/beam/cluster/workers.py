@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -50,9 +51,8 @@ class Workers:
 
     def look(self) -> None:
         """Forgets those that have gone, and checks those that have come."""
-        present = self.client.scheduler_info(n_workers=-1).get("workers", {})
-        if self.client.status != "running":
-            raise FramesiftError(SCHEDULER_LOST)
+        with self._through_scheduler():
+            present = self.client.sync(self.client.scheduler.identity)["workers"]
         for worker in self.machines.keys() - present.keys():
             log.warning("The worker %s has gone. Others will do its open shards.", worker)
             del self.machines[worker]
@@ -73,11 +73,20 @@ class Workers:
         self, function: Callable[..., Any], workers: Collection[str], *arguments: Any, keep: tuple[type, ...] = ()
     ) -> dict[str, Any]:
         """The answers of the workers that are still there. An error is raised, unless it is one to `keep`."""
-        answers = self.client.run(function, *arguments, workers=list(workers), on_error="return") if workers else {}
+        with self._through_scheduler():
+            answers = self.client.run(function, *arguments, workers=list(workers), on_error="return") if workers else {}
         for worker, answer in answers.items():
             if isinstance(answer, Exception) and not isinstance(answer, (OSError, *keep)):
                 raise FramesiftError(f"The worker {worker} can't do this job. {explain(answer)}")
         return {worker: answer for worker, answer in answers.items() if not isinstance(answer, OSError)}
+
+    @contextmanager
+    def _through_scheduler(self) -> Iterator[None]:
+        with suppress(OSError):
+            if self.client.status == "running":
+                yield
+                return
+        raise FramesiftError(SCHEDULER_LOST)
 
     def _check_memory(self, present: dict[str, Any]) -> None:
         now, paused = time.monotonic(), [worker for worker in present if present[worker]["status"] == "paused"]

@@ -1,12 +1,16 @@
 """Jobs on a real scheduler, whose workers are processes that can be killed."""
 
 import os
+import re
+import shutil
 import signal
 import socket
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import apache_beam as beam
 import pytest
@@ -19,8 +23,8 @@ from framesift.pipeline.beam.cluster import visits, workers
 from framesift.schemas import FramesiftError, UsageError, open_store, verify
 from framesift.schemas.io import Folder
 from framesift.schemas.store.index import read_index
-from tests.clusters import until, use_environment
-from tests.pipeline.beam.cluster.watched import RECIPE, command, register
+from tests.clusters import DaskCluster, until, use_environment
+from tests.pipeline.beam.cluster.watched import RECIPE, command, register, watch
 from tests.pipeline.conftest import assert_same
 from tests.servers import SECRET, cloud_storage, serving_files
 
@@ -171,7 +175,6 @@ def test_signed_urls_reach_workers_but_no_log_or_task_name(cluster, twelve, tmp_
         block = lambda now: now.done or (store / "appearance/c").touch()  # noqa: E731
         with pytest.raises(FramesiftError, match="On the worker tcp://.*appearance/c.*\n.*to resume") as failure:
             extract(tmp_path / "list.csv", store, beam_args=cluster.flags, on_progress=block, **RECIPE)
-        until(lambda: is_at_rest(cluster))
         (store / "appearance/c").unlink()
         extract(tmp_path / "list.csv", store, beam_args=cluster.flags)
     assert_same(store, {name: expected[name] for name in ("00.mp4", "01.mp4")})
@@ -206,6 +209,7 @@ def elsewhere(folder):
         (elsewhere, {"memory_limit": "500MiB"}, "may use only 500.00 MiB.* --memory-limit"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::distributed.versions.VersionMismatchWarning")
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_an_unfit_worker_is_named_before_anything_is_written(
     cluster, twelve, tmp_path, monkeypatch, prepare, options, message
@@ -232,6 +236,49 @@ def test_workers_that_dask_has_paused_for_their_memory(cluster, twelve, tmp_path
     cluster.add_watched(memory_limit="100MB")
     with pytest.raises(FramesiftError, match="paused every worker.* --memory-limit"):
         extract(twelve[0], tmp_path / "store", beam_args=cluster.flags, **RECIPE)
+
+
+def test_a_scheduler_that_is_lost_midway(cluster, twelve, tmp_path):
+    cluster.journal.hold("05.mp4")
+    with DaskCluster(tmp_path / "cluster") as doomed:
+        doomed.add_workers(prepare=partial(watch, cluster.journal))
+        doomed.client.close()
+        job = in_background(extract, twelve[0], tmp_path / "store", beam_args=doomed.flags, **RECIPE)
+        until(lambda: cluster.journal.who("05.mp4"))
+        doomed.scheduler.kill()
+        with pytest.raises(FramesiftError, match="scheduler was lost. Run the same command again"):
+            job.result()
+
+
+def test_a_worker_that_is_told_to_stop_commits_what_it_has_finished(cluster, twelve, tmp_path):
+    (videos, expected), store = twelve, tmp_path / "store"
+    cluster.journal.hold("11.mp4")
+    seen, flags = [], [*cluster.flags, "--dask_npartitions=1"]
+    job = in_background(extract, videos, store, beam_args=flags, on_progress=seen.append, **RECIPE)
+    until(lambda: seen and seen[-1].done == 11)
+    (name,) = (name for name, worker in cluster.workers.items() if worker.pid in cluster.journal.who("11.mp4"))
+    os.kill(cluster.workers.pop(name).pid, signal.SIGTERM)
+    until(lambda: len(cluster.journal.who("11.mp4")) == 2)
+    assert len(stored(store)) == 11
+    cluster.journal.hold()
+    assert job.result().extracted == 12
+    assert_same(store, expected)
+
+
+def test_the_lines_of_the_docs(twelve, tiny, tmp_path):
+    """With Dask's own commands. Only the recipe is made smaller."""
+    (lines,) = re.findall(r"(?s)```bash\n(.*?)```", (Path(__file__).parents[4] / "docs/cluster.md").read_text())
+    (tmp_path / "videos").mkdir()
+    shutil.copy(twelve[0] / "00.mp4", tmp_path / "videos")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        environment = {"PORT": str(probe.getsockname()[1]), "PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+    script = ["bash", "-c", lines.replace("quick", f"{tiny} --motion none")]
+    shell = subprocess.Popen(script, cwd=tmp_path, env=os.environ | environment, start_new_session=True)
+    try:
+        assert shell.wait(300) == 0
+    finally:
+        os.killpg(shell.pid, signal.SIGKILL)
+    assert list(open_store(tmp_path / "store.zarr")) == ["00.mp4"]
 
 
 def test_a_scheduler_that_does_not_answer(tmp_path):
