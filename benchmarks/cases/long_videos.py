@@ -55,13 +55,13 @@ def _picked(case, video, sampler, tries):
 
 
 def three_hours(data, scratch):
-    """Small pictures and a small network keep it short. AVI hides when its frames are shown, so all are decoded."""
+    """Small pictures and a small network keep it short. A bare stream can be neither listed nor sought."""
     (recipe := scratch / "small.toml").write_text(SMALL)
     part = made_from(speed_set(data)[1], scratch / "part.mp4", 72, PART_SECONDS)
-    for kind in ("mp4", "avi"):
+    for kind in ("mp4", "h264"):
         peaks = []
         for minutes in (180, 18):
             video = repeated(part, scratch / f"{minutes}.{kind}", PART_SECONDS, 60 * minutes)
             store = scratch / f"{minutes}-{kind}.zarr"
             peaks.append(run(*FRAMESIFT, "extract", video, store, "--recipe", recipe, "--fps", 1).peak_gb)
-        yield Row(f"`extract --fps 1`, three hours of {kind.upper()}", peaks[0], "GB", "18 minutes", peaks[1], "0.9×")
+        yield Row(f"`extract --fps 1`, three hours as .{kind}", peaks[0], "GB", "18 minutes", peaks[1], "0.9×")

@@ -85,9 +85,9 @@ def read_video(
             scan, reading = _at_points(footage, where, may_list, heartbeat)
         else:
             may_list &= where.kind not in BY_DIFFERENCES
-            scan = scan_video(
-                footage, budget if needs else 0, heartbeat, measure_for(where), may_list, limit_for(where)
-            )
+            window, room = where.window_of(needs.values()), budget if needs else 0
+            limits = limit_for(where, window), limit_for(where, window, PIECES_AT_ONCE * piece)
+            scan = scan_video(footage, room, heartbeat, measure_for(where), may_list, *limits)
             reading = _sampled(footage, scan, where, needs, heartbeat)
         return _with_pixels(footage, scan, reading, needs, piece, heartbeat) if needs else reading
 

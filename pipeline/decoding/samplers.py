@@ -13,7 +13,6 @@ from framesift.schemas.recipe import Framing, Sampler
 
 MAX_TIMELINE = 1_000_000  # samples of one video: 11 days at one a second
 TOO_MANY = f"its timeline would have more than {MAX_TIMELINE:,} samples; take fewer, or split it into clips"
-WIDEST_WINDOW = 10_000  # frames, for an estimate that must not be too low
 EVENT_WINDOW = 6  # enough to bridge repeated frames, and short enough to keep points inside a brief event
 
 
@@ -120,11 +119,12 @@ def in_windows(frames: int, stride: int, window: range) -> np.ndarray:
     return np.arange(0, frames - len(window) + 1, stride) - window.start
 
 
-def limit_for(sampler: Sampler) -> Limit | None:
-    """The length at which a timeline surely has too many samples, so that decoding it would be a waste."""
+def limit_for(sampler: Sampler, window: range, samples: int | None = None) -> Limit | None:
+    """The length past which a timeline surely has more than so many samples, or than any may have."""
+    samples = samples or MAX_TIMELINE
     if sampler.fps:
-        return Limit(math.inf, (MAX_TIMELINE + 1) / sampler.fps, TOO_MANY)
-    return Limit(MAX_TIMELINE * sampler.stride + WIDEST_WINDOW, math.inf, TOO_MANY) if sampler.stride else None
+        return Limit(math.inf, (samples + 1) / sampler.fps, TOO_MANY)
+    return Limit(samples * sampler.stride + len(window), math.inf, TOO_MANY) if sampler.stride else None
 
 
 def _check_samples(count: float) -> None:

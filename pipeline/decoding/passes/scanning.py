@@ -45,6 +45,7 @@ def scan_video(
     measure: Measure = mean_differences,
     may_list: bool = False,
     limit: Limit | None = None,
+    kept_up_to: Limit | None = None,
 ) -> Scan:
     """Decodes every frame, and keeps them all if they fit in `budget` bytes. A listed video has just an outline."""
     with open_frames(footage, heartbeat) as opened:
@@ -55,6 +56,9 @@ def scan_video(
         if may_list and (found := listed(footage, stream, outline, first, heartbeat)):
             return Scan(found)
         claimed = min(claimed_frames(stream), (span.end - span.start) / outline.frame_period)
+        if kept_up_to:  # a longer timeline is read in stretches, which have no use for kept frames
+            most = min(kept_up_to.frames, kept_up_to.seconds / outline.frame_period)
+            budget = min(budget, int(most * _bytes_of(first)))
         # Filling the budget only to drop it all would cost time and memory.
         scan = Scan(outline, None if claimed * _bytes_of(first) > 1.1 * budget else [])
         previous: list[np.ndarray] = []

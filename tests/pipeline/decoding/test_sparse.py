@@ -11,7 +11,7 @@ import pytest
 
 from framesift.pipeline.decoding import frames
 from framesift.pipeline.decoding.corrections.versions import OutdatedError
-from framesift.pipeline.decoding.passes import listing
+from framesift.pipeline.decoding.passes import listing, scanning
 from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.reading import read_stretch, read_video
 from framesift.pipeline.inputs.footage import Footage
@@ -180,3 +180,11 @@ def test_pieces_make_up_the_whole_and_little_is_decoded_twice(name, tmp_path, de
         assert max(len(each["clip"]) for each in pieces) == 4
         assert len(decoded) < 216 * (1.4 if name in LISTED else 2.4)
         assert len(stretches) > 4 or name in ("raw.h264", "palette.gif") or (where != sampler and name not in LISTED)
+
+
+def test_a_long_timeline_of_unknown_length_does_not_fill_the_budget(tmp_path, monkeypatch):
+    path, held, drop = write_video(tmp_path / "raw.h264", FOOTAGE * 3), [], scanning.Scan.drop_frames
+    monkeypatch.setattr(scanning, "BURST_BYTES", 0)
+    monkeypatch.setattr(scanning.Scan, "drop_frames", lambda scan: held.append(len(scan.kept or ())) or drop(scan))
+    assert outcome(path, Sampler("fps", fps=5), piece=2).stretches
+    assert 0 < max(held) < 50
