@@ -27,7 +27,9 @@ class ExtractToStore(beam.PTransform):
         if _is_on_dask(paths):
             from framesift.pipeline.beam.cluster.nesting import LaunchJob
 
-            gathered = paths | beam.combiners.ToList().without_defaults()
+            # The default list for no paths would come as a side input, which that runner computes apart.
+            never_empty = (paths, paths.pipeline | beam.Create([None])) | beam.Flatten()
+            gathered = never_empty | beam.combiners.ToList().without_defaults()
             return gathered | "Launch" >> beam.ParDo(LaunchJob(self.store, self.options))
         shared = SharedExtractor()
         jobs = paths | beam.combiners.ToList() | "Plan" >> beam.ParDo(PlanJob(shared, self.store, self.options))

@@ -69,6 +69,7 @@ class Cluster:
         return mode(machine.precision for machine in self.workers.machines.values())
 
     def run(self, job: Job, on_outcome: Callable[[Record], None] = lambda record: None) -> None:
+        self._look()
         log.warning("The cluster has %s.", self.workers)
         self.job, self.started = Parcel(dataclasses.replace(job, private_urls={})), time.perf_counter()
         self.on_outcome, self.counted, self.admitted = on_outcome, set[str](), set[str]()

@@ -31,7 +31,7 @@ class LaunchJob(beam.DoFn):
         stop_profiler(worker := get_worker())
         with plain_errors(), worker_client() as client:
             cluster = Cluster(client, is_called_off=partial(is_called_off, worker, worker.get_current_task()))
-            settings, plan = plan_work(self.store, paths, self.options)
+            settings, plan = plan_work(self.store, [path for path in paths if path is not None], self.options)
             precision = cluster.check(settings, plan)
             job, plan = start_job(self.store, plan, settings, precision, self.options.get("shard_size"), cluster.pieces)
             # If this worker is lost, another resumes, and must also emit what the earlier attempts have done.

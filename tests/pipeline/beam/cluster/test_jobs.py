@@ -165,6 +165,14 @@ def test_a_users_pipeline_spreads_and_outlives_the_worker_that_planned_it(cluste
     assert open_store(store).index.is_published and sorted(os.listdir(out)) == sorted(expected)
 
 
+def test_a_users_pipeline_regenerates_from_no_paths(cluster, twelve, tmp_path):
+    videos, expected = twelve
+    with beam.Pipeline(DaskRunner(), PipelineOptions(cluster.flags[1:])) as pipeline:
+        pipeline | beam.Create([]) | ExtractToStore(tmp_path / "new", regenerate_from=videos.parent / "store")
+    default_client().close()
+    assert_same(tmp_path / "new", expected)
+
+
 def test_signed_urls_reach_workers_but_no_log_or_task_name(cluster, twelve, tmp_path):
     videos, expected = twelve
     with serving_files(videos) as address:
