@@ -13,6 +13,7 @@ from framesift.schemas.clips import file_of, split_clip
 from framesift.schemas.features import evenly
 from framesift.schemas.io import Location, exists, redact
 from framesift.schemas.recipe import IMPORTED, Sampler, Stream
+from framesift.schemas.similarity.copies import duplicates as duplicates  # users look for it beside `search`
 from framesift.schemas.similarity.ranking import Hit, best_matches, query_like
 from framesift.schemas.similarity.vectors import main_stream
 from framesift.schemas.store.reader import as_store

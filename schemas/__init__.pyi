@@ -7,6 +7,7 @@ from .errors import (
 )
 from .features import VideoFeatures as VideoFeatures
 from .recipe import Recipe as Recipe, Sampler as Sampler, Stream as Stream
+from .similarity.copies import duplicates as duplicates
 from .similarity.ranking import Hit as Hit
 from .store.care.verification import verify as verify
 from .store.reader import Store as Store, open_store as open_store

@@ -68,3 +68,14 @@ def write_store(location, videos, shard_size=64, sampler=None):
         writer.commit(job, task, [stored(i, videos[i]) for i in ids])
     writer.publish()
     return location
+
+
+def filmed(scene, action, encoding=0, span=(0, 1), samples=8, shape=(2, 2, 192)):
+    """Features of an action before a fixed camera. An encoding shifts them further than another action does."""
+    times, size = np.interp((np.arange(samples) + 0.5) / samples, (0, 1), span), int(np.prod(shape))
+    backdrop, poses, noise = (
+        np.random.default_rng([kind, *seeds]).standard_normal((rows, size))
+        for kind, (seeds, rows) in enumerate([([scene], 1), ([action], 17), ([action, encoding], samples + 1)])
+    )
+    moving = np.maximum(1 - np.abs(16 * times[:, None] - np.arange(17)) / 2, 0) @ poses
+    return {"appearance": (backdrop + 0.2 * moving + 0.2 * noise[:1] + 0.1 * noise[1:]).reshape(samples, *shape)}

@@ -11,6 +11,7 @@ import pytest
 from framesift.cli.main import main
 from framesift.models.recipes import resolver
 from tests.archives import files_in, write_archive, write_frames
+from tests.hf_models import write_siglip
 from tests.videos import footage, write_collection
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -53,6 +54,15 @@ def test_python(capsys, monkeypatch):
     *_, with_xarray, with_framesift = map(names_after, blocks("python.md", "python") + blocks("store.md", "python"))
     assert np.array_equal(with_xarray["appearance"], with_framesift["store"]["v00.mp4"].appearance)
     assert "['v00.mp4' 'v01.mp4'] (2, 8, 4, 4, 512)" in capsys.readouterr().out
+
+
+def test_searching(monkeypatch, tmp_path):
+    monkeypatch.setitem(
+        resolver.RECIPES, "siglip", {"streams": {"appearance": {"network": write_siglip(tmp_path / "m")}}}
+    )
+    run_commands(monkeypatch, "search.md")
+    exec(blocks("search.md", "python")[0], names := {})
+    assert names["similar"][0].id == "v00.mp4" and len(names["cars"]) == 2 and Path("hits.png").exists()
 
 
 def test_the_recipe_file():

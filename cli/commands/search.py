@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from framesift import pipeline, schemas
 from framesift.cli.commands.flags import AsJson, Device, FrameFolders, StoreArgument
-from framesift.cli.console import messages
+from framesift.cli.console import messages, progress_bar
 from framesift.schemas.io import printable, redact
 
 
@@ -37,8 +37,24 @@ def search(
         print(" score    seconds  id")
         for hit in hits:
             seconds = "" if hit.timestamp is None else f"{hit.timestamp:.2f}"
-            print(f"{hit.score:6.3f} {seconds:>10}  {printable(hit.id)}")
+            print(f"{hit.score:6.3f} {seconds:>10} ", printable(hit.id, also="\n"))
     if not hits:
         messages.print("The store has no videos yet.")
     elif plot:
         plot_hits(opened, hits, ", ".join(filter(None, [text, like and f"like {redact(like)}"])), plot, root)
+
+
+def duplicates(
+    store: StoreArgument,
+    other: Annotated[str | None, Argument(metavar="[OTHER]", help="Find STORE's videos in this store.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Group the videos that show the same footage: identical, re-encoded, resized or slightly trimmed."""
+    with progress_bar("Reading") as update:
+        groups = schemas.duplicates(store, other, on_progress=update)
+    if as_json:
+        print(json.dumps(groups))
+        return
+    for group in groups:
+        print(*(printable(video, also="\n") for video in group), sep="\n  ")
+    messages.print(f"Groups of copies: {len(groups):,}")

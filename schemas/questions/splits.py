@@ -119,6 +119,8 @@ def hold_out(questions: Sequence[Question], seed: int, contents: Contents, relat
         why = ""
         if len({*files.values()}) > len({family[video] for video in files}):
             why = " Videos of one group count as one. If the group column means something else, rename it."
+            if not any(row.group for row in questions):
+                why = " Near copies, which `framesift duplicates` lists, count as one. A split column can part them."
         elif len(files) > len({*files.values()}):
             why = " Clips of one file count as one video. A split column can part them."
         raise FramesiftError(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from framesift.models.qa.data.near_copies import near_copies, warn_of_crossing
 from framesift.models.qa.data.old_readings import with_saved_letters, with_saved_videos
 from framesift.models.qa.data.training_data import TrainingData
 from framesift.models.qa.data.video_ids import contents_of, in_store, with_store_ids
@@ -18,7 +19,7 @@ from framesift.models.qa.settings import GLOVE, LEARNED_VECTORS, TrainingSetting
 from framesift.schemas import FramesiftError, Store
 from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.io import Folder, absolute, redact
-from framesift.schemas.questions.groups import Related, crossing_groups
+from framesift.schemas.questions.groups import crossing_groups
 from framesift.schemas.questions.question import LABEL_QUESTION, Question, Split
 from framesift.schemas.questions.splits import assign_splits, choose_splits
 from framesift.schemas.questions.tasks import select_task
@@ -63,15 +64,18 @@ def splits_for(
     store: Store,
     seed: int,
     absent: Sequence[Question],
-    related: Related = (),
 ) -> dict[str, Split]:
-    """One set of splits for all the runs, of which some may have begun. `related` ids count as one group."""
+    """One set of splits for all the runs, of which some may have begun."""
     if absent and {row.split for row in rows} in ({"val"}, {"val", "test"}):
         return {}  # no stored video is on offer, but those that are gone may teach
-    begun = (Run(folder, saved) for folder in filter(_has_epochs, runs) if (saved := find_manifest(folder)))
+    begun = [Run(folder, saved) for folder in filter(_has_epochs, runs) if (saved := find_manifest(folder))]
     earlier = (run.manifest_with_videos(store, rows).run_splits for run in begun)
-    splits = choose_splits(rows, seed, contents_of(store), earlier, related)
-    if crossing := crossing_groups(assign_splits(rows, splits, otherwise="train")):
+    contents = contents_of(store)
+    copies = [] if begun else near_copies(store, rows, contents)  # a run that has begun keeps its splits
+    splits = choose_splits(rows, seed, contents, earlier, copies)
+    placed = assign_splits(rows, splits, otherwise="train")
+    warn_of_crossing(copies, placed)
+    if crossing := crossing_groups(placed):
         log.warning(
             "%d groups are in more than one split, such as %r, so the figures are not held out by group. "
             "A new run on a table with no splits keeps each group in one.",

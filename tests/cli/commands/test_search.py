@@ -26,13 +26,20 @@ def place(tmp_path_factory):
     """With `videos`, a tiny SigLIP as `model`, and a `store` of their features."""
     place = tmp_path_factory.mktemp("search")
     recipe = resolve_recipe("siglip", {"appearance": write_siglip(place / "model")})
-    files = {name: str(write_video(place / "videos" / name, footage(seed))) for seed, name in enumerate(NAMES)}
-    writer = new_writer(place / "store", recipe)
-    job, (task,) = start_job(writer, NAMES)
-    with Extractor(WorkerSettings(recipe, "cpu", "float32")) as extractor:
-        writer.commit(job, task, [extractor.extract(Record(n, "pending", f, 0, ""), f) for n, f in files.items()])
-    writer.publish()
+    files = {name: write_video(place / "videos" / name, footage(seed)) for seed, name in enumerate(NAMES)}
+    extracted(place / "store", recipe, files)
     return place
+
+
+def extracted(store, recipe, files):
+    """Without Beam, which takes longer to start than these tests take."""
+    writer = new_writer(store, recipe)
+    job, (task,) = start_job(writer, list(files))
+    with Extractor(WorkerSettings(recipe, "cpu", "float32")) as extractor:
+        videos = [Record(name, "pending", str(file), 0, "") for name, file in files.items()]
+        writer.commit(job, task, [extractor.extract(video, video.source) for video in videos])
+    writer.publish()
+    return store
 
 
 def test_texts_score_as_in_transformers(framesift, place):
@@ -103,3 +110,16 @@ def test_a_span_of_a_stored_timeline_is_found_in_another_without_torch(tmp_path)
 def test_mistakes_get_one_message(framesift, tmp_path, arguments, status, message):
     found = framesift("search", write_store(tmp_path / "store", {"v": random_streams(0)}), *arguments)
     assert found[:2] == (status, "") and message in found[2]
+
+
+def test_duplicates_of_real_encodings(framesift, place, tmp_path):
+    recipe, shots = open_store(place / "store").recipe, footage(0, 72)
+    files = {
+        "first.mp4": write_video(tmp_path / "first.mp4", shots[:24]),
+        "first.avi": write_video(tmp_path / "first.avi", shots[:24], "mpeg4"),
+        "later.mp4": write_video(tmp_path / "later.mp4", shots[48:]),
+    }
+    store = extracted(tmp_path / "store", resolve_recipe(recipe, {"grid": 2}), files)
+    assert framesift("duplicates", store)[:2] == (0, "first.avi\n  first.mp4\n")
+    assert json.loads(framesift("duplicates", store, "--json")[1]) == [["first.avi", "first.mp4"]]
+    assert framesift("duplicates", store, place / "store")[0] == 1
