@@ -19,6 +19,7 @@ from benchmarks.cases import (
     extraction,
     long_videos,
     sampling,
+    search,
     stores,
     training,
 )
@@ -31,7 +32,7 @@ GROUPS = {
     for group in (
         extraction.interfaces, extraction.networks, extraction.start_up, extraction.recipes, extraction.growth,
         clusters.two_workers, clusters.many_workers,
-        collections.collections, clips.clips, embeddings.siglip,
+        collections.collections, clips.clips, embeddings.siglip, search.search,
         sampling.sampling, sampling.long_video, stores.reading, stores.timelines, stores.index, training.training,
         answers.priors, long_videos.ten_minutes, long_videos.three_hours,
     )
