@@ -21,8 +21,8 @@ REACH = 1 / 8  # how far a trim may move a moment, as a share of the video
 # Cosines of unrelated changes: the least that is assumed of a grid and of one vector, and where steps are too few.
 GRID_CHANCE, VECTOR_CHANCE, UNMEASURED_CHANCE = 0.1, 0.14, 0.2
 MARGIN, MARGIN_VIDEOS = 1.45, 500  # above chance, with eight steps or more, and among up to so many videos
-# Distances of looks, beside the usual one between two videos: the most for copies of a still, and a suspicious one.
-STILL_DISTANCE, FAR = 0.03, 0.12
+STILL_DISTANCE = 0.03  # between the looks of a still picture's copies, beside the usual one between two videos
+FAR = 0.12  # a distance of looks that takes a harsh encoding
 CLOSE = 0.7  # a distance of looks, beside the videos' unrest, that clips of one camera don't come within
 SHIFT_BY_NOISE = 2.5  # the most that encoding moves the looks, beside the noise that it adds to the changes
 CROWD = 8  # videos
@@ -41,8 +41,7 @@ def near_pairs(sketches: Sketches, seconds: np.ndarray, has_grid: bool) -> np.nd
         # Where nothing happens, only the looks are left to go by.
         is_same_still = (unrest <= 0.1 * distance + 1e-7) & (distance <= STILL_DISTANCE * usual_distance + 1e-7)
         is_clear = is_same_still | (distance <= CLOSE * unrest)
-        is_far = ~is_clear & (distance > FAR * usual_distance)
-        is_odd = is_far & (distance * agreement > SHIFT_BY_NOISE * unrest * (1 - agreement))
+        is_odd = ~is_clear & (distance > FAR) & (distance * agreement > SHIFT_BY_NOISE * unrest * (1 - agreement))
         return np.column_stack([pairs, is_clear, is_odd])[
             is_same_still | (agreement >= needed * np.where(is_clear, 1, luck))
         ]
