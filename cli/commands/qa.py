@@ -102,7 +102,8 @@ def ask(
         str | None, Option("--store", metavar="STORE", help="Read the video's features from here.")
     ] = None,
     choices: Annotated[
-        list[str] | None, Option(metavar="A|B|C", help="For a multiple-choice run. Separate with |, or repeat.")
+        list[str] | None,
+        Option(metavar="A|B|C", help="For a multiple-choice or aligned run. Separate with |, or repeat."),
     ] = None,
     top: Annotated[int, Option(help="How many answers to list.")] = 5,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the picked frames and the attention.")] = None,

@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 MODELS = {
     "mstr": "framesift.models.qa.nets.mstr:Mstr",
     "tmcf": "framesift.models.qa.nets.tmcf:Tmcf",
+    "aligned": "framesift.models.qa.nets.aligned:Aligned",
     "blind": "framesift.models.qa.nets.blind:Blind",
 }
-BLIND = "blind"
+ALIGNED, BLIND = "aligned", "blind"
 GLOVE, LEARNED_VECTORS = "glove", "none"
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -47,7 +48,7 @@ class RunOptions(TypedDict, total=False):
     halve_every: Annotated[Natural | None, ByModel("Epochs between halvings of that rate; 0 for none.", 0)]
     patience: Annotated[Natural | None, ByModel("Stop after this many epochs with no gain; 0 for never.", 0)]
     length_buckets: Annotated[Positive | None, ByModel("Ranges of question length that batches keep to.", 1)]
-    max_answers: Annotated[Positive | None, Flag("Size of the answer vocabulary.", 4000, "4000")]
+    max_answers: Annotated[Positive | None, Flag("Size of the answer vocabulary.", 4000, "the model's")]
     word_vectors: Annotated[
         Location | None, Flag("A GloVe or word2vec file; none learns them.", GLOVE, "download GloVe", "FILE|none")
     ]

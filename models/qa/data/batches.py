@@ -25,13 +25,21 @@ class Example(NamedTuple):
     words: list[int]
     choices: list[list[int]]
     target: int
+    texts: tuple[Tensor, ...] = ()
 
 
 def encode(questions: Sequence[Question], model: QaModel) -> list[Example]:
     tokens = cache(model.embedding.tokens)
+    embedded = iter(model.embed([question for question in questions if question.video != NO_VIDEO]))
     return [
-        Example(question.video, tokens(question.question), [tokens(choice) for choice in question.choices], target)
-        for question, target in zip(questions, model.task.targets(questions), strict=True)
+        Example(
+            q.video,
+            tokens(q.question),
+            list(map(tokens, q.choices)),
+            target,
+            () if q.video == NO_VIDEO else next(embedded),
+        )
+        for q, target in zip(questions, model.task.targets(questions), strict=True)
     ]
 
 
@@ -61,6 +69,7 @@ def collate(examples: Sequence[Example], take: Callable[[list[str]], dict[str, T
         choices=padded_choices.view(len(examples), most_choices, padded_choices.shape[1]),
         target=torch.tensor([example.target for example in examples]),
         has_video=torch.tensor([video != NO_VIDEO for video in videos]),
+        texts=_stacked([example.texts for example in examples], 1 + most_choices),
     )
 
 
@@ -85,6 +94,15 @@ def _in_bursts(prepare: Callable[[Sequence[Example]], Batch], groups: Iterable[S
     remaining = iter(groups)
     bursts = iter(lambda: list(islice(remaining, BURST)), [])
     return chain.from_iterable(ahead(partial(in_parallel, prepare), bursts, depth=1))
+
+
+def _stacked(texts: Sequence[tuple[Tensor, ...]], width: int) -> Tensor | None:
+    if not any(texts):
+        return None
+    blank = (torch.zeros_like(next(filter(None, texts))[0]),)
+    return torch.stack([vector for some in texts for vector in some + blank * (width - len(some))]).unflatten(
+        0, (-1, width)
+    )
 
 
 def _padded(sentences: Sequence[list[int]], few_shapes: bool) -> Tensor:

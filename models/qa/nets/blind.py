@@ -39,18 +39,26 @@ class Blind(QaModel):
         nn.init.normal_(self.pairs.weight, std=WORD_SCALE**2)
         self.dropout = nn.Dropout(options.dropout)
         self.out = nn.Linear(size, size if isinstance(self.task, ChoiceTask) else self.task.outputs)
-        if isinstance(self.task, CountTask):
-            nn.init.constant_(self.out.bias, self.task.mean)
 
     def forward(self, batch: Batch) -> Output:
-        scores = self.out(self._read(batch.words))
-        if isinstance(self.task, ChoiceTask):  # the question says what to look for in a choice
-            scores = batch.without_padded_choices((self._read(batch.choices) * scores[:, None]).sum(-1))
+        scores = self._scores(self._from_words(self._read(batch.words), self._read(batch.choices)), batch)
         return Output(scores, self.task.loss(scores, batch.target) if self.training else None)
+
+    def _from_words(self, question: Tensor, choices: Tensor) -> Tensor:
+        """The evidence for each answer, or for a count above the mean."""
+        evidence = self.out(self.dropout(question))
+        if isinstance(self.task, ChoiceTask):  # the question says what to look for in a choice
+            return (self.dropout(choices) * evidence[:, None]).sum(-1)
+        return evidence
+
+    def _scores(self, evidence: Tensor, batch: Batch) -> Tensor:
+        if isinstance(self.task, CountTask):
+            return evidence + self.task.mean
+        return batch.without_padded_choices(evidence) if isinstance(self.task, ChoiceTask) else evidence
 
     def _read(self, tokens: Tensor) -> Tensor:
         """(..., word) to (..., size): the mean of the words, each with the pair that it ends."""
         is_word, before = (tokens != PADDING)[..., None], F.pad(tokens, (1, 0))[..., :-1]
         pairs = self.pairs((before * 7919 + tokens * 31) % self.pairs.num_embeddings)
         bag = ((self.project(self.embedding(tokens)) + pairs) * is_word).sum(-2)
-        return self.dropout(bag / is_word.sum(-2).clamp(min=1))
+        return bag / is_word.sum(-2).clamp(min=1)

@@ -118,6 +118,11 @@ class SentenceEncoder(nn.Module):
         return states.gather(0, last.expand(1, -1, states.shape[-1]))[0]
 
 
+def mean_over_cells(features: Tensor) -> Tensor:
+    """One vector a sample: the mean over a grid's cells, or over a clip's frames."""
+    return features.flatten(2, -2).mean(2) if features.ndim > 3 else features
+
+
 def last_word(words: Tensor) -> Tensor:
     """Its position in each sentence; 0 in one that is all padding."""
     return (words != PADDING).sum(-1).clamp(min=1) - 1

@@ -1,7 +1,7 @@
 """What the trainer knows of a question-answering model. To add one, subclass `QaModel` and name it in `MODELS`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from framesift.models.qa.nets.text import PADDING, TextEncoder
 from framesift.models.qa.tasks import Task
 from framesift.schemas import Stream
+from framesift.schemas.questions import Question
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Batch(NamedTuple):
     choices: Tensor  # (question, choice, word); empty unless the task is multiple choice
     target: Tensor  # (question,)
     has_video: Tensor | None = None  # (question,), bool. Where it is false, the features are zeros
+    texts: Tensor | None = None  # (question, 1 + choice, channel), from `QaModel.embed`; zeros with no video
 
     def for_each_question(self, of_each_video: Tensor) -> Tensor:
         return of_each_video if self.video is None else of_each_video.index_select(0, self.video)
@@ -59,6 +61,7 @@ class QaModel(nn.Module):
     defaults: ClassVar[Mapping[str, Any]]  # fields of `TrainingSettings`
     learned_word_size: ClassVar[int] = 300  # where no file gives the vectors
     learns_without_video: ClassVar[bool] = False  # from questions whose video is gone; see `Batch.has_video`
+    fewest_steps: ClassVar[int] = 1  # in an epoch; a small table gets smaller batches
     streams: list[str]  # the ones that it reads, if any
 
     def __init__(self, problem: Problem, options: Any, embedding: TextEncoder) -> None:
@@ -74,8 +77,22 @@ class QaModel(nn.Module):
         """
         return features
 
+    def embed(self, questions: Sequence[Question]) -> list[tuple[Tensor, ...]]:
+        """Fixed vectors for each question and then its choices, if the model has a pretrained reader."""
+        return [()] * len(questions)
+
+    def begin(self) -> None:
+        """Does the slow part of a new model's start, which one that is read from a checkpoint can skip."""
+
     def adapt(self, features: Mapping[str, Tensor]) -> None:
         """Is shown the features of some training videos, once, before the first step."""
 
+    def calibrate(self, validation: Iterable[Batch]) -> None:
+        """May fit a few numbers to some validation questions, after each epoch's steps."""
+
     def forward(self, batch: Batch) -> Output:
+        raise NotImplementedError
+
+    def offering(self, answers: Sequence[str]) -> "QaModel":
+        """A copy whose open task has just these answers, which training need not have had. Only `aligned` can."""
         raise NotImplementedError

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from framesift.models.qa.nets.amu import AttentionMemory, State
 from framesift.models.qa.nets.cyclic import triple_fusion, two_way_fusion
-from framesift.models.qa.nets.layers import Standardiser, compute_dtype, last_word
+from framesift.models.qa.nets.layers import Standardiser, compute_dtype, last_word, mean_over_cells
 from framesift.models.qa.nets.model import Attention, Batch, Output, Problem, QaModel
 from framesift.models.qa.nets.text import TextEncoder
 from framesift.models.qa.tasks import ChoiceTask
@@ -61,6 +61,7 @@ class Tmcf(QaModel):
     defaults = MappingProxyType(
         {"epochs": 30, "batch_size": 64, "learning_rate": 1e-3, "patience": 10, "length_buckets": 5}
     )
+    condense = staticmethod(mean_over_cells)
 
     def __init__(self, problem: Problem, options: TmcfOptions, embedding: TextEncoder) -> None:
         super().__init__(problem, options, embedding)
@@ -78,11 +79,6 @@ class Tmcf(QaModel):
         # Last, so that with one seed all fusions start from the same weights.
         if options.fusion != "amu":
             self.w_q, self.w_a = nn.Linear(embedding.size, size, bias=False), nn.Linear(size, size, bias=False)
-
-    @staticmethod
-    def condense(features: Tensor) -> Tensor:
-        """One vector a sample: the mean over a grid's cells, or over a clip's frames."""
-        return features.flatten(2, -2).mean(2) if features.ndim > 3 else features
 
     def adapt(self, features: Mapping[str, Tensor]) -> None:
         for name, standardiser in zip(self.streams, self.standardise, strict=True):

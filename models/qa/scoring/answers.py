@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from framesift.models.hardware import resolve_devices
 from framesift.models.qa.data.batches import collate, encode, to_device
 from framesift.models.qa.nets.model import Attention
 from framesift.models.qa.run import Run, open_run
-from framesift.models.qa.tasks import ChoiceTask, Ranking
+from framesift.models.qa.settings import ALIGNED
+from framesift.models.qa.tasks import ChoiceTask, OpenTask, Ranking
 from framesift.schemas import FramesiftError, UsageError, VideoFeatures
 from framesift.schemas.features import picked
 from framesift.schemas.io import Location
@@ -44,7 +46,8 @@ def pose(run: Run, question: str, choices: Sequence[str] = (), top: int = 5) -> 
         raise UsageError(f"Can't ask that: {error}.") from error
     if isinstance(run.task, ChoiceTask) and not choices:
         raise UsageError('This run answers multiple-choice questions. Add --choices "first|second|third".')
-    if choices and not isinstance(run.task, ChoiceTask):
+    is_free = isinstance(run.task, OpenTask) and run.settings.model == ALIGNED
+    if choices and not (isinstance(run.task, ChoiceTask) or is_free):
         raise UsageError(f"This run's task is {run.settings.task}, so it takes no --choices.")
     if top < 1:
         raise UsageError("--top must be at least 1.")
@@ -75,6 +78,8 @@ def answer(
         raise UsageError("`answer` takes features, such as store[id]. For a video file, use framesift.pipeline.ask.")
     run, where = open_run(run), resolve_devices(device)[0]
     row, model = pose(run, question, choices, top), run.best_model(where)
+    if row.choices and isinstance(run.task, OpenTask):
+        row, model = replace(row, choices=()), model.offering(row.choices)
     video = picked(video, model.samples) if run.recipe.sampler.is_timeline and model.streams else video
     for name in model.streams:
         shape = run.recipe.shape_of(name)
@@ -83,7 +88,7 @@ def answer(
     features = {name: model.condense(torch.tensor(video.streams[name])[None]) for name in model.streams}
     batch = collate(encode([row], model), lambda videos: features, few_shapes=False)
     output = model(to_device(batch, where))
-    ranking = run.task.decode(output.scores, [row], top)[0]
+    ranking = model.task.decode(output.scores, [row], top)[0]
     used = dict.fromkeys(word for text in (row.question, *row.choices) for word in words(text))
     return Answer(
         question=row.question,

@@ -19,7 +19,7 @@ from framesift.models.qa.data.batches import encode, load, shuffled
 from framesift.models.qa.data.feature_source import FeatureSource, explaining_lack_of_memory, place_for
 from framesift.models.qa.data.no_video import NO_VIDEO, NoFeatures
 from framesift.models.qa.nets.blind import Blind
-from framesift.models.qa.nets.model import QaModel
+from framesift.models.qa.nets.model import Batch, QaModel
 from framesift.models.qa.run import Run, find_manifest
 from framesift.models.qa.run_files import BEST, CURVES, LAST, PRIOR, Epoch
 from framesift.models.qa.scoring.predictions import best_answers
@@ -36,6 +36,7 @@ from framesift.schemas.questions.table import Questions, as_rows
 from framesift.schemas.store.reader import as_store
 
 SHOWN_BYTES = 2**27  # of features, for a model to adapt to: 240 videos of the mstr recipe
+SHOWN_QUESTIONS = 1024  # of validation, for a model to calibrate on
 
 
 @dataclass(frozen=True)
@@ -142,9 +143,8 @@ class Trainer:
             raise FramesiftError(f"{self.run.folder} can't go on without its {LAST}. Train into a new folder.")
 
     def fit(self, features: FeatureSource, writer: RunWriter, on_progress: OnProgress) -> None:
-        if not self.history and self.model.streams and self.data.training:
-            videos = self._seed(epoch=0).permutation(sorted({example.video for example in self.training} - {NO_VIDEO}))
-            self.model.adapt(features.take(videos[: max(1, SHOWN_BYTES // features.video_bytes)].tolist()))
+        if not self.history:
+            self._begin(features)
         with ThreadPoolExecutor(1) as thread:  # an epoch is saved while the next one runs
             saving = thread.submit(writer.write_history, list(self.history))
             try:
@@ -167,11 +167,18 @@ class Trainer:
                 weights = _copied(dict(self.model.state_dict()))
         return {"model": weights, "val_figure": best.val_figure}
 
+    def _begin(self, features: FeatureSource) -> None:
+        videos = self._seed(epoch=0).permutation(sorted({example.video for example in self.training} - {NO_VIDEO}))
+        self.model.begin()
+        if self.model.streams and len(videos):
+            self.model.adapt(features.take(videos[: max(1, SHOWN_BYTES // features.video_bytes)].tolist()))
+
     def _epoch(self, number: int, features: FeatureSource, on_progress: OnProgress) -> tuple[Epoch, int]:
         started, settings = time.perf_counter(), self.settings
         rate = settings.learning_rate * 0.5 ** ((number - 1) // settings.halve_every if settings.halve_every else 0)
         self.optimizer.param_groups[0]["lr"] = rate
-        groups = shuffled(self.training, settings.batch_size, settings.length_buckets, self._seed(number))
+        size = min(settings.batch_size, math.ceil(len(self.training) / self.model.fewest_steps))
+        groups = shuffled(self.training, size, settings.length_buckets, self._seed(number))
         total = torch.zeros((), device=self.device)
         self.model.train()
         for step, batch in enumerate(load(groups, features, few_shapes=self.backpropagate.uses_graphs), 1):
@@ -180,6 +187,7 @@ class Trainer:
             on_progress(TrainingProgress(self.run, number, step, len(groups)))
 
         train_loss = total.item() / len(self.training)
+        self.model.eval().calibrate(self._some_validation(features))
         rankings, val_loss = best_answers(self.model, self.data.validation, features, settings.batch_size)
         if not math.isfinite(train_loss + val_loss):
             raise FramesiftError(
@@ -187,6 +195,11 @@ class Trainer:
             )
         figure = self.run.task.figure([ranking[0][0] for ranking in rankings], self.data.validation)
         return Epoch(number, rate, train_loss, val_loss, figure, round(time.perf_counter() - started, 3)), len(groups)
+
+    def _some_validation(self, features: FeatureSource) -> Iterator[Batch]:
+        rows, size = self.data.validation, self.settings.batch_size
+        examples = encode(rows[:: math.ceil(len(rows) / SHOWN_QUESTIONS)], self.model)
+        yield from load((examples[start : start + size] for start in range(0, len(examples), size)), features)
 
     def _seed(self, epoch: int) -> np.random.Generator:
         """An epoch's order and dropout depend only on the seed and its number, so resuming needs no saved state."""
