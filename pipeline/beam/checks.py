@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
+from framesift.models.backbones import user_files
 from framesift.models.backbones.adapters import OWN_WEIGHTS
 from framesift.models.backbones.registry import PLUG_INS
 from framesift.models.backbones.weights import load_body
@@ -95,7 +96,10 @@ def _place_problems(what: str, urls: Iterable[str]) -> Iterator[str]:
 
 def _weight_problems(recipe: Recipe) -> Iterator[str]:
     for name, stream in recipe.streams.items():
-        if stream.weights == OWN_WEIGHTS and not entry_points(group=PLUG_INS, name=stream.network):
+        if file := user_files.split(stream.network):
+            if not file[0].startswith(IMAGE_FOLDER):
+                yield f"Workers can't see {file[0]}. Put it in {IMAGE_FOLDER}, both here and in the image."
+        elif stream.weights == OWN_WEIGHTS and not entry_points(group=PLUG_INS, name=stream.network):
             yield f"Workers wouldn't know {stream.network}. Install it in the image, with a {PLUG_INS} entry point."
-        elif stream.weights != RANDOM_WEIGHTS and not stream.weights.startswith(IMAGE_FOLDER):
+        if stream.weights not in (RANDOM_WEIGHTS, OWN_WEIGHTS) and not stream.weights.startswith(IMAGE_FOLDER):
             yield from _place_problems(f"{name} weights", [stream.weights])

@@ -24,7 +24,7 @@ from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker.lanes import Inference, coarsest
 from framesift.pipeline.worker.pieces import Piecework, piece_size
 from framesift.pipeline.worker.reuse import EarlierStore, Reused
-from framesift.pipeline.worker.share import resolve_devices, usable_cores, usable_memory
+from framesift.pipeline.worker.share import Share, whole_machine
 from framesift.schemas import Recipe, Record, VideoFeatures, open_store
 from framesift.schemas.errors import BadVideoError, DecoderError, FramesiftError, WrongPlaceError
 from framesift.schemas.features import LazyFeatures
@@ -39,7 +39,12 @@ MAX_FAILURES_IN_A_ROW = 50
 class Extractor:
     """Use it in a `with` block, whose end frees its decoders and networks."""
 
-    def __init__(self, settings: WorkerSettings, on_outcome: Callable[[Record], None] = lambda record: None) -> None:
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        on_outcome: Callable[[Record], None] = lambda record: None,
+        share: Share | None = None,
+    ) -> None:
         self.recipe, self.frame_folders, self.on_outcome = settings.recipe, settings.frame_folders, on_outcome
         self.needs = {name: Need.of(stream) for name, stream in self.recipe.streams.items()}
         self.earlier = None
@@ -50,8 +55,9 @@ class Extractor:
         self.failures_in_a_row = 0
         self.counting, self.files = threading.Lock(), SharedFiles()
 
-        devices, cores, memory = resolve_devices(settings.device), usable_cores(), usable_memory() // 2
-        decoders = max(min(cores, memory // DECODER_BYTES), 1)
+        share = share or whole_machine()
+        devices, memory = share.devices(settings.device), share.memory // 2
+        decoders = max(min(share.cores, memory // DECODER_BYTES), 1)
         self.decoders = DecoderPool(decoders, min(FRAME_BUDGET, memory // decoders - DECODER_BYTES // 2))
         precision = settings.precision or fastest_precision(devices[0])
         self.inference = Inference(self.recipe.streams, devices, precision, decoders)

@@ -23,7 +23,7 @@ from framesift.pipeline.plan.jobs import Job
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker.commits import BYTES_A_THREAD
 from framesift.pipeline.worker.extractor import Extractor
-from framesift.pipeline.worker.share import Share, within
+from framesift.pipeline.worker.share import Share
 from framesift.schemas import FramesiftError, Record
 from framesift.schemas.clips import file_of
 from framesift.schemas.store.index import LOG, plan_name
@@ -58,8 +58,7 @@ async def admit(topic: str, job: Parcel[Job], shares: dict[str, Share], dask_wor
         if not job.store.has(f"{LOG}/{plan_name(job.number)}"):
             raise FramesiftError(f"It can't see the store {job.store}. {SEEN_ALIKE}")
         reuse_freed_memory()
-        with within(shares[dask_worker.address]):
-            Visit(dask_worker, topic, job)
+        Visit(dask_worker, topic, job, shares[dask_worker.address])
 
     if _Farewell.name not in dask_worker.plugins:
         await dask_worker.plugin_add(_Farewell(), _Farewell.name)
@@ -93,8 +92,8 @@ def is_called_off(worker: Worker, task: Key) -> bool:
 class Visit(Extractor):
     """An extractor that takes on a further task only when it has room, and tells the launcher what it does."""
 
-    def __init__(self, worker: Worker, topic: str, job: Job) -> None:
-        super().__init__(job.settings, lambda record: self.tell("video", record.id, record.status))
+    def __init__(self, worker: Worker, topic: str, job: Job, share: Share) -> None:
+        super().__init__(job.settings, lambda record: self.tell("video", record.id, record.status), share)
         self.worker, self.topic, self.job = worker, topic, job
         self.turn = threading.Lock()
         self.tasks = self.backlog = 0

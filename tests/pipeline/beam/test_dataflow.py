@@ -197,11 +197,16 @@ def test_the_flex_templates_entry(monkeypatch, capsys):
     assert json.loads(capsys.readouterr().out)["machine_type"] == "a2-highgpu-1g"
 
 
-def test_what_would_fail_later_is_refused_before_anything_is_written(s3, videos, tiny, tmp_path):
+def test_what_would_fail_later_is_refused_before_anything_is_written(s3, videos, tiny, tmp_path, monkeypatch):
     s3.filesystem.pipe_file("bucket/one/a.mp4", (videos / "v00.mp4").read_bytes())
     (tmp_path / "list.txt").write_text(str(videos / "v00.mp4"))
     (tmp_path / "local.pth").touch()
     register_backbone("homemade", torch.nn.Flatten(), size=2)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    (tmp_path / "own.py").write_text(
+        "import torch\nfrom framesift.models import register_backbone\n"
+        "register_backbone('own', torch.nn.Flatten(), size=2)"
+    )
     flags = [*DATAFLOW, *IMAGE, "--temp_location=gs://team/temp"]
     good = {"videos": "s3://bucket/one", "store": "s3://bucket/refused.zarr", "recipe": tiny, "beam_args": flags}
     for changes, message in [
@@ -211,6 +216,7 @@ def test_what_would_fail_later_is_refused_before_anything_is_written(s3, videos,
         ({"motion_weights": tmp_path / "local.pth"}, "can't see the motion weights"),
         ({"motion_weights": "s3://bucket/gone.pth"}, "Can't get the motion weights"),
         ({"appearance": "homemade"}, "entry point"),
+        ({"appearance": str(tmp_path / "own.py")}, "can't see .*own.py"),
         ({"device": "cuda"}, "--gpu"),
         ({"beam_args": DATAFLOW}, "--sdk_container_image"),
     ]:

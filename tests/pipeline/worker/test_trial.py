@@ -25,7 +25,7 @@ def decoded(monkeypatch):
 
     monkeypatch.setattr(Extractor, "extract", noting)
     monkeypatch.setattr(trial, "LEAST_SECONDS", 0)
-    monkeypatch.setattr("framesift.pipeline.worker.extractor.usable_cores", lambda: 1)
+    monkeypatch.setattr("framesift.pipeline.worker.share.usable_cores", lambda: 1)
     return seconds
 
 

@@ -8,7 +8,7 @@ from framesift.models.recipes.resolver import resolve_recipe
 from framesift.pipeline.beam.cluster.machines import Machine, divide, this_machine
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker.extractor import Extractor
-from framesift.pipeline.worker.share import Share, within
+from framesift.pipeline.worker.share import Share
 
 GB = 10**9
 
@@ -53,7 +53,7 @@ def test_a_worker_that_replaces_another_gets_its_gpu():
 def test_an_extractor_keeps_to_its_share(tiny):
     settings = WorkerSettings(resolve_recipe(tiny, {}), "cpu")
     for share, decoders in ((Share(5, 100 * GB), 5), (Share(5, GB), 1)):
-        with within(share), Extractor(settings) as extractor:
+        with Extractor(settings, share=share) as extractor:
             assert len(extractor.decoders.decoders) == len(extractor.inference.lanes) == decoders
 
 
@@ -61,5 +61,5 @@ def test_an_extractor_keeps_to_its_share(tiny):
 def test_a_worker_takes_only_its_own_gpu(tiny):
     own = this_machine("auto", 1, None)
     assert own.precision == "float16" and len(set(own.gpus)) == torch.cuda.device_count()
-    with within(Share(1, 8 * GB, own.gpus[-1:])), Extractor(WorkerSettings(resolve_recipe(tiny, {}))) as extractor:
+    with Extractor(WorkerSettings(resolve_recipe(tiny, {})), share=Share(1, 8 * GB, own.gpus[-1:])) as extractor:
         assert extractor.inference.devices == [torch.device("cuda", len(own.gpus) - 1)]
