@@ -20,6 +20,7 @@ from framesift.pipeline.worker.extractor import Extractor
 from framesift.pipeline.worker.trial import Estimate, estimate
 from framesift.schemas import FramesiftError, Record, UsageError
 from framesift.schemas.io import Folder, Location
+from framesift.schemas.store.erasing import removed_ids
 from framesift.schemas.store.index import Index, read_index
 
 
@@ -100,7 +101,7 @@ def extract(
 
     # Publish. A job that runs elsewhere has done that itself, since it may outlive this process.
     index = read_index(folder) if is_run and not watched else finish_job(job)
-    if left := [video for video in index.records("pending") if video.job == job.number]:
+    if left := [video for video in index.stream("pending") if video.job == job.number]:
         raise FramesiftError(f"The job ended with {len(left)} videos still pending. Run the same command again.")
     return _report(plan, index, start, dict(watched.seconds) if watched else {})
 
@@ -117,11 +118,14 @@ def _dry_run(runner: Runner, store: Folder, videos: list[Location], options: Ext
 
 
 def _report(plan: JobPlan, index: Index, start: float, stage_seconds: dict[str, float], submitted: int = 0) -> Report:
-    planned = {video.id for video in plan.todo}
-    settled = plan.ids - planned if submitted else plan.ids
-    rejected = {video_id: reason for video_id, reason in index.rejections().items() if video_id in settled}
-    stored = settled - rejected.keys()
-    counts, seconds = (len(stored & planned), len(stored - planned)), time.perf_counter() - start
+    reasons = index.rejections()
+    unstored = reasons.keys() | removed_ids(index) | plan.removed
+    ours = unstored.intersection(plan.ids) if unstored else set()
+    planned = ours.intersection(video.id for video in plan.todo) if ours else set()
+    settled = ours - planned if submitted else ours
+    rejected = {video_id: reason for video_id, reason in reasons.items() if video_id in settled}
+    counts = 0 if submitted else len(plan.todo) - len(planned), len(plan.ids) - len(plan.todo) - len(ours - planned)
+    seconds = time.perf_counter() - start
     rejected = plan.collection.bad_archives | rejected
     return Report(*counts, rejected, plan.collection.skipped, seconds, stage_seconds, submitted)
 

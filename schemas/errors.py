@@ -29,3 +29,7 @@ class UnknownVideoError(FramesiftError, KeyError):
     """A store has no features under this name."""
 
     __str__ = Exception.__str__  # KeyError would put the message in quotes
+
+
+class RemovedVideoError(DamagedStoreError):
+    """A video was removed after its store was opened, so its features are missing on purpose."""

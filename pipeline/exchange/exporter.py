@@ -52,7 +52,8 @@ def export_features(
     if format == "hcrn" and is_timeline:
         raise FramesiftError(
             f"{features.folder} holds timelines, and HCRN's files take the same number of samples for every video. "
-            "Use --format npy, npz or pth, or make another store with `framesift extract --from` and --samples."
+            "Use --format npy, npz or pth, which need no videos. Or make another store with `framesift extract --from` "
+            "and --samples, which needs them."
         )
     if cells is None:
         cells = format in ("hcrn", "npy") and not is_timeline
@@ -96,7 +97,7 @@ def _write_hcrn(export: Export, numbers: dict[str, int], prefix: str) -> None:
 
 def _attributes(store: Store, numbers: dict[str, int], cells: bool) -> dict[str, str]:
     """They are equal only between exports of the same features under the same numbers."""
-    checksums = store.index.where("stored")["checksums"].to_pylist()
+    checksums = store.index.where("stored", columns=["checksums"])["checksums"].to_pylist()
     content = [numbers, [each for video, each in zip(store, checksums, strict=True) if video in numbers]]
     attributes = {hdf5.CONTENT_ATTRIBUTE: hashlib.sha256(msgspec.json.encode(content)).hexdigest()}
     if cells:  # the values are the recipe's own, so an import can go on under it

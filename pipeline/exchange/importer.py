@@ -202,7 +202,7 @@ def _plan(names: dict[int, str], first: Hdf5Stream, writer: StoreWriter) -> JobP
     url, content = redact(first.url), first.file.attrs.get(hdf5.CONTENT_ATTRIBUTE, "")
     while True:
         index = read_index(writer.folder)
-        settled = {video.id: video for video in index.records("stored", "rejected")}
+        settled = {video.id: video for video in index.records("stored", "rejected", "removed")}
         if any(video.version != content for video in settled.values()):
             raise FramesiftError(f"{writer.folder} holds other features. Name a new store.")
         # The first plan named every video, so an import that was stopped at any point shows its whole numbering.

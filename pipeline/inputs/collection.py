@@ -1,21 +1,53 @@
 """The videos that a job is about, with their ids."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import takewhile
 
-from framesift.pipeline.inputs.files import Source
-from framesift.schemas.io import redact
+import numpy as np
+
+from framesift.pipeline.inputs.files import Source, storable
+from framesift.schemas import Record
+from framesift.schemas.io import Shelf, hashes_of, redact
 
 
 @dataclass
 class Collection:
-    videos: dict[str, Source] = field(default_factory=dict)  # by id
+    listed: Shelf[tuple[str, str, int, str]] = field(default_factory=Shelf)  # an id and its source, by URL
     skipped: Counter[str] = field(default_factory=Counter)  # files that aren't videos, by kind
     given_ids: set[str] = field(default_factory=set)  # those that came from a table, not from a path
     folders: list[str] = field(default_factory=list)  # those that were searched whole
     left_out: set[str] = field(default_factory=set)  # ids of files that are gone, which the user does without
     bad_archives: dict[str, str] = field(default_factory=dict)  # why videos may be missing from each, by its path
+    removed: list[Record] = field(default_factory=list)  # from the store that is being regenerated
+
+    def __len__(self) -> int:
+        return len(self.listed)
+
+    def __iter__(self) -> Iterator[tuple[str, Source]]:
+        return ((video_id, Source(url, size, version)) for video_id, url, size, version in self.listed)
+
+    @cached_property
+    def videos(self) -> dict[str, Source]:
+        """By id. It takes twenty times the memory, so a job goes through the collection instead."""
+        return dict(iter(self))
+
+    def shared_id(self, ids: Shelf[str] | None = None) -> str | None:
+        """Names two videos that have one id, if any do: of their own ids, or of these."""
+
+        def each_id() -> Iterable[str]:
+            return (video[0] for video in self.listed) if ids is None else ids
+
+        hashes = np.sort(hashes_of(each_id()))
+        repeated, urls = set(hashes[1:][hashes[1:] == hashes[:-1]].tolist()), dict[str, str]()
+        for video_id, (_, url, _, _) in zip(each_id(), self.listed, strict=True) if repeated else ():
+            if video_id in urls:
+                return f"{storable(urls[video_id])} and {storable(url)} would both have the id {video_id!r}"
+            if hash(video_id) in repeated:
+                urls[video_id] = url
+        return None
 
 
 def describe_skipped(skipped: Counter[str]) -> str:

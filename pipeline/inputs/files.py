@@ -14,6 +14,7 @@ from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas.io import details_of, fetch, locate, redact, retried, scratch_folder, sha256_of
 
 DIGEST = "digest:"  # a version that is equal only for equal content
+NO_FILE = "none"  # the version of a video whose file is gone, and whose features in an earlier store are enough
 
 
 class Source(NamedTuple):

@@ -2,39 +2,99 @@
 
 import logging
 import posixpath
+from itertools import groupby
+from typing import NamedTuple
 
 from framesift.pipeline.inputs.archives.members import splits
 from framesift.pipeline.inputs.clips import describe_videos
 from framesift.pipeline.inputs.collection import Collection, common_parent
-from framesift.pipeline.inputs.files import Source, from_storable, storable
+from framesift.pipeline.inputs.files import NO_FILE, Source, from_storable, storable
 from framesift.pipeline.inputs.frame_folders.rates import rate_of, with_rate, without_rate
 from framesift.schemas import FramesiftError, Store
-from framesift.schemas.io import Location, absolute
+from framesift.schemas.io import Location, Shelf, absolute, explain, in_batches, is_expected
+from framesift.schemas.store.erasing import removed_ids
+from framesift.schemas.store.index import Index
 
 log = logging.getLogger("framesift")
 
 
-def videos_of(store: Store, root: Location | None, skip_missing: bool, rate: float | None = None) -> Collection:
+class Regeneration(NamedTuple):
+    """How a new store's features are to come from an earlier one's."""
+
+    computed: list[str]  # the streams that it lacks
+    only_float32: bool
+    root: Location | None
+    skip_missing: bool
+    restore: bool
+    rate: float | None
+
+
+def videos_of(store: Store, asked: Regeneration) -> Collection:
     """Every video that a store knows of, where it was found, or below `root` if the collection has moved."""
-    known = store.index.records("stored", "rejected", "damaged", "pending")
-    sources = {video.id: from_storable(video.source) for video in known}
-    urls = sources if root is None else moved_to(sources, absolute(root).rstrip("/"))
-    if rate:
-        urls = {video_id: with_rate(url, rate) if rate_of(url) else url for video_id, url in urls.items()}
-    files = dict(zip(urls, describe_videos(list(urls.values())), strict=True))
-    if not any(files.values()):
+    index, collection = store.index, Collection()
+    urls = {video_id: from_storable(source) for video_id, source in index.values(["id", "source"])}
+    if asked.root is not None:
+        urls = moved_to(urls, absolute(asked.root).rstrip("/"))
+    if not asked.restore:
+        collection.removed = [video for video in index.find(removed_ids(index)) if video.status == "removed"]
+    for video in collection.removed:
+        del urls[video.id]
+    if asked.rate:
+        urls = {video_id: with_rate(url, asked.rate) if rate_of(url) else url for video_id, url in urls.items()}
+
+    gone: set[str] = set()
+    described: Shelf[tuple[str, Source | None]] = Shelf()
+    for ids in in_batches(sorted(urls, key=urls.__getitem__), 2**16):
+        files = _described([urls[video_id] for video_id in ids], must_answer=bool(asked.computed))
+        described.extend(zip(ids, files, strict=True))
+        gone.update(video_id for video_id, file in zip(ids, files, strict=True) if file is None)
+    kept, needed = _without_files(index, gone, asked)
+    if len(gone) == len(urls) and (asked.root is not None or asked.skip_missing or not kept):
         example = f", such as {storable(next(iter(urls.values())))}" if urls else ""
         raise FramesiftError(
-            f"None of the videos of {store.folder} can be found{example}. Give their folder as --root."
+            f"None of the videos of {store.folder} can be found{example}. {_why_needed(asked)}"
+            "Give their folder as --root. What the store already has, `framesift copy` takes without them."
         )
-    if skip_missing:
-        if lost := {video_id for video_id, file in files.items() if file is None}:
-            log.warning("Left out, because their files are gone: %d of the videos, such as %r.", len(lost), min(lost))
-        return Collection({video_id: file for video_id, file in files.items() if file}, left_out=lost)
-    # A lost file is planned all the same, so that the job reports it, unless it was no good anyway.
-    had_features = {video.id for video in known if video.row is not None}
-    rejected = {video.id for video in known if video.status == "rejected" and video.id not in had_features}
-    return Collection({i: file or Source(urls[i], 0, "") for i, file in files.items() if file or i not in rejected})
+    if asked.skip_missing and gone:
+        log.warning("Left out, because their files are gone: %d of the videos, such as %r.", len(gone), min(gone))
+        collection.left_out, kept, needed = gone, set(), set()
+    if kept:
+        log.warning("Copied as they are, since their files are gone: %d videos, such as %r.", len(kept), min(kept))
+    if needed:
+        log.warning("%sThe files of %d videos are gone, such as %r.", _why_needed(asked), len(needed), min(needed))
+    # A lost file that is needed is planned all the same, so that the job reports it.
+    for video_id, file in described:
+        if file or video_id in kept or video_id in needed:
+            collection.listed.append((video_id, *(file or (urls[video_id], 0, NO_FILE if video_id in kept else ""))))
+    return collection
+
+
+def _described(urls: list[str], must_answer: bool) -> list[Source | None]:
+    try:
+        return describe_videos(urls)
+    except Exception as error:
+        if must_answer or not is_expected(error):
+            raise
+        log.warning("The videos can't be reached: %s", explain(error))
+        return [None] * len(urls)
+
+
+def _without_files(index: Index, gone: set[str], asked: Regeneration) -> tuple[set[str], set[str]]:
+    """Those whose features are enough, and those that need their files. The others were no good anyway."""
+    kept, needed = set(), set()
+    for video_id, found in groupby(index.find(gone), lambda video: video.id):
+        first = next(found)
+        if first.status == "stored" and not asked.computed and (first.precision == "float32" or not asked.only_float32):
+            kept.add(video_id)
+        elif first.status != "rejected":
+            needed.add(video_id)
+    return kept, needed
+
+
+def _why_needed(asked: Regeneration) -> str:
+    if asked.computed:
+        return f"The videos are needed, since {' and '.join(asked.computed)} must be computed from their frames. "
+    return "With --precision fp32, videos that were computed in 16 bits are needed. " if asked.only_float32 else ""
 
 
 def moved_to(sources: dict[str, str], root: str) -> dict[str, str]:

@@ -2,10 +2,9 @@
 
 import dataclasses
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 
 from msgspec.structs import replace
 
@@ -14,9 +13,8 @@ from framesift.pipeline.plan.work import JobPlan, make_plan
 from framesift.schemas import FramesiftError, Record
 from framesift.schemas.clips import file_of, split_clip
 from framesift.schemas.io import Folder
-from framesift.schemas.store import records
 from framesift.schemas.store.header import SHARD_SIZE, Header, Precision, create_header, find_header, read_header
-from framesift.schemas.store.index import Index, append, plan_name, read_log_files
+from framesift.schemas.store.index import Index, plan_name, read_records
 from framesift.schemas.store.writer import StoreWriter
 
 TASK_BYTES = 2**30  # large videos make small tasks, which spread over more workers
@@ -72,20 +70,25 @@ def write_plan(plan: JobPlan, writer: StoreWriter, pieces: int = 1) -> bool:
     """Gives each task a shard. False when another job has planned since the index was read."""
     size = min(writer.header.shard_size, math.ceil(len(plan.todo) / pieces))
     tasks = zip(_in_tasks(plan.todo, size, _task_bytes(plan, writer)), writer.free_shards(plan.index), strict=False)
-    planned = [replace(record, shard=shard) for videos, shard in tasks for record in videos]
-    if not (facts := [*planned, *plan.moved, *plan.withdrawn]):
+    shards: list[int] = []
+
+    def planned() -> Iterator[Record]:
+        for videos, shard in tasks:
+            shards.append(shard)
+            yield from (replace(record, shard=shard) for record in videos)
+
+    others = (plan.moved, plan.withdrawn, plan.removals)
+    if not plan.todo and not any(others):
         return True
-    writer.folder.check_creates_are_exclusive()
-    if not append(writer.folder, plan_name(plan.job), facts):
+    if not writer.record(plan.job, chain(planned(), *others), has_removals=bool(plan.removals)):
         return False
-    if planned:
-        writer.grow((planned[-1].shard or 0) + 1)
+    if shards:
+        writer.grow(shards[-1] + 1)
     return True
 
 
 def read_tasks(store: Folder, job: int, private_urls: Mapping[str, str]) -> Iterator[ShardTask]:
-    (table,) = read_log_files(store, [plan_name(job)])
-    for shard, group in groupby(records.from_table(table), lambda record: record.shard):
+    for shard, group in groupby(read_records(store, [plan_name(job)]), lambda record: record.shard):
         if shard is not None:
             videos = list(group)
             urls = {video.id: private_urls[video.id] for video in videos if video.id in private_urls}
@@ -108,9 +111,9 @@ def in_batches(tasks: Iterable[ShardTask], most: float = math.inf) -> Iterator[l
 def finish_job(job: Job) -> Index:
     """Updates what plain readers go by, and fails if any video is left through no fault of its own."""
     index = StoreWriter(job.store, read_header(job.store)).publish()
-    if failed := [video for video in index.records("pending") if video.job == job.number and video.reason]:
+    if failed := [video for video in index.stream("pending") if video.job == job.number and video.reason]:
         examples = "".join(f"\n  {video.source}: {video.reason}" for video in failed[:10])
-        stored, rejected = (len(index.where(status)) for status in ("stored", "rejected"))
+        stored, rejected = (index.count(status) for status in ("stored", "rejected"))
         way_out = "add --skip-missing" if job.settings.earlier_store else "take it out of its folder or list"
         raise FramesiftError(
             f"{len(failed)} of the videos could not be read:{examples}\n"
@@ -124,18 +127,15 @@ def _task_bytes(plan: JobPlan, writer: StoreWriter) -> int:
     """A timeline's work grows with its video's length, so even a few such videos are worth spreading."""
     if not writer.header.recipe.sampler.is_timeline:
         return TASK_BYTES
-    total = sum({file_of(video.source): video.size for video in plan.todo}.values())
+    total = sum(clips[0].size for clips in _by_file(plan.todo))
     return min(max(total // TIMELINE_TASKS, LEAST_TASK_BYTES), TASK_BYTES // 4)
 
 
-def _in_tasks(videos: Sequence[Record], shard_size: int, task_bytes: int) -> Iterator[list[Record]]:
+def _in_tasks(videos: Iterable[Record], shard_size: int, task_bytes: int) -> Iterator[list[Record]]:
     """A file's clips stay together, so that one worker fetches it."""
-    by_file = defaultdict(list)
-    for video in videos:
-        by_file[file_of(video.source)].append(video)
     task: list[Record] = []
     size = 0
-    for clips in by_file.values():
+    for clips in _by_file(videos):
         if task and (len(task) + len(clips) > shard_size or size >= task_bytes):
             yield task
             task, size = [], 0
@@ -146,3 +146,7 @@ def _in_tasks(videos: Sequence[Record], shard_size: int, task_bytes: int) -> Ite
             del task[:shard_size]
     if task:
         yield task
+
+
+def _by_file(videos: Iterable[Record]) -> Iterator[list[Record]]:
+    return (list(clips) for _, clips in groupby(videos, lambda video: file_of(video.source)))

@@ -26,4 +26,5 @@ class ExtractOptions(FeatureOptions, total=False):
     shard_size: Annotated[int | None, Flag("Videos in a shard of a new store.", shown="64")]
     retry_rejected: Annotated[bool, Flag("Try unchanged rejected files again.")]
     replace: Annotated[bool, Flag("Let other files take over ids that are in use.")]
+    restore: Annotated[bool, Flag("Extract videos again that were removed.")]
     skip_missing: Annotated[bool, Flag("With --from, do without deleted videos.")]

@@ -2,27 +2,30 @@
 
 import logging
 import os
-import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
 from framesift.pipeline.inputs.clips import contents_of
 from framesift.pipeline.inputs.collection import Collection
-from framesift.pipeline.inputs.files import DIGEST, Source, storable
+from framesift.pipeline.inputs.files import DIGEST, NO_FILE, Source, storable
 from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.inputs.frame_folders.rates import without_rate
 from framesift.pipeline.inputs.sources import content_of, is_there
-from framesift.pipeline.inputs.stored import videos_of
+from framesift.pipeline.inputs.stored import Regeneration, videos_of
+from framesift.pipeline.plan.known import Catalogue, Known, is_among, name_and_size
 from framesift.pipeline.plan.options import ExtractOptions
+from framesift.pipeline.plan.settings import settings_for
 from framesift.schemas import FramesiftError, Record, open_store
 from framesift.schemas.clips import clip_name, file_of, split_clip
-from framesift.schemas.io import Folder, Location, is_expected
+from framesift.schemas.io import Folder, Location, Shelf, hashes_of, in_batches, is_expected
 from framesift.schemas.store.header import find_header
 from framesift.schemas.store.index import Index, read_index
+from framesift.schemas.store.pages import batch_size
 
 log = logging.getLogger("framesift")
 
@@ -33,61 +36,122 @@ class JobPlan:
     index: Index  # the store as it was when this was planned
     collection: Collection = field(default_factory=Collection)
     options: ExtractOptions = field(default_factory=ExtractOptions)
-    todo: list[Record] = field(default_factory=list)
-    moved: list[Record] = field(default_factory=list)  # same content, at a new place or time
-    withdrawn: list[Record] = field(default_factory=list)  # planned by an earlier job, and no longer to do
-    ids: set[str] = field(default_factory=set)  # the collection's videos, as the store calls them
+    todo: Shelf[Record] = field(default_factory=Shelf)  # a file's clips follow each other
+    moved: Shelf[Record] = field(default_factory=Shelf)  # same content, at a new place or time
+    withdrawn: Shelf[Record] = field(default_factory=Shelf)  # planned by an earlier job, and no longer to do
+    removals: list[Record] = field(default_factory=list)  # made in an earlier store, or under another id
+    ids: Shelf[str] = field(default_factory=Shelf)  # the collection's videos, as the store calls them
+    removed: set[str] = field(default_factory=set)  # those of them that were removed, and stay so
     private_urls: dict[str, str] = field(default_factory=dict)  # by id: those that the store must not hold
 
 
 def list_videos(store: Folder, inputs: Iterable[Location], options: ExtractOptions) -> Collection:
     find_header(store)  # a wrong place is refused before a long search
     root, rate = options.get("root"), options.get("frame_folders")
-    if earlier := options.get("regenerate_from"):
-        return videos_of(open_store(earlier), root, options.get("skip_missing", False), rate)
-    return find_videos(inputs, root, rate)
+    if not (location := options.get("regenerate_from")):
+        return find_videos(inputs, root, rate)
+    earlier, settings = open_store(location), settings_for(store, options)
+    computed = sorted(settings.recipe.streams.keys() - settings.recipe.streams_shared_with(earlier.recipe))
+    skip_missing, restore = options.get("skip_missing", False), options.get("restore", False)
+    return videos_of(earlier, Regeneration(computed, settings.reuse_only_float32, root, skip_missing, restore, rate))
 
 
 def make_plan(collection: Collection, store: Folder, options: ExtractOptions) -> JobPlan:
     """Reads a video only when nothing else can tell whether it is the one that the store has."""
     index = read_index(store)
-    plan = JobPlan(index.next_job, index, collection, options)
-    features = {record.id: record for record in index.records("stored", "damaged")}
-    rejections = {record.id: record for record in index.records("rejected")}
-    pending = {record.id: record for record in index.records("pending")}
-    videos = _under_known_ids(collection, rejections | features)
-    plan.ids = set(videos)
+    plan, catalogue = JobPlan(index.next_job, index, collection, options), Catalogue(index, collection)
+    removed = {} if options.get("restore") else _removed_contents(index)
+    conflicts, taken, has_renamed = Shelf[str](), set[str](), False
+    unused_ids = set(collection.given_ids)
+    for listed in in_batches(collection, batch_size(len(collection))):
+        known = catalogue.about(listed)
+        ids = own_ids = [video_id for video_id, _ in listed]
+        if not catalogue.has_same_ids and (known.features or known.rejections):
+            ids = list(_known_ids(listed, known, collection.given_ids, taken))
+        has_renamed |= ids != own_ids
+        plan.ids.extend(ids)
+        unused_ids.difference_update(ids)
+        videos = {video_id: file for video_id, (_, file) in zip(ids, listed, strict=True)}
+        conflicts.extend(_add_work(plan, _without_removed(plan, videos, known, removed), known))
 
-    same = _with_same_content(videos, [rejections, features])
-    conflicts = []
+    if has_renamed and (clash := collection.shared_id(plan.ids)):
+        raise FramesiftError(f"{clash} in this store. Give the new one another id with a higher --root.")
+    if conflicts and not options.get("replace"):
+        raise FramesiftError(
+            f"The store has other videos under {len(conflicts)} of these ids: {'; '.join(islice(conflicts, 3))}. "
+            "To keep both, give the new ones other ids with a higher --root. To overwrite them, add --replace."
+        )
+    if unused_ids:
+        message = "%d stored files keep their ids, and don't get the table's, such as %r."
+        log.warning(message, len(unused_ids), min(unused_ids))
+    _carry_removals(plan)
+    if gone := plan.removed.union(video.id for video in collection.removed):
+        message = "Left out, because they were removed: %d videos, such as %r. --restore extracts them again."
+        log.warning(message, len(gone), min(gone))
+    _withdraw_the_rest(plan, catalogue)
+    return plan
+
+
+def _add_work(plan: JobPlan, videos: Mapping[str, Source], known: Known) -> Iterator[str]:
+    """Yields a line for each video whose id is another's."""
+    same = _with_same_content(videos, [known.rejections, known.features])
     for video_id, file in videos.items():
-        old, source = features.get(video_id), storable(file.url)
+        old, source = known.features.get(video_id), storable(file.url)
         if match := same.get(video_id):
-            if match.status == "stored" or (match.status == "rejected" and not options.get("retry_rejected")):
+            if match.status == "stored" or (match.status == "rejected" and not plan.options.get("retry_rejected")):
                 # Saying it again also ends the rejection of a file that had gone bad, and has been put back.
-                if match is not (rejections.get(video_id) or old):
+                if match is not (known.rejections.get(video_id) or old):
                     plan.moved.append(replace(match, job=plan.job))
                 continue
-        elif owner := _other_owner(file, old, pending.get(video_id)):
-            conflicts.append(f"{video_id} is from {owner.source or 'an unknown file'}, not {source}")
+        elif owner := _other_owner(file, old, known.pending.get(video_id)):
+            yield f"{video_id} is from {owner.source or 'an unknown file'}, not {source}"
         replaces = old is not None and old.status == "stored"
         plan.todo.append(Record(video_id, "pending", source, file.size, file.version, plan.job, replaces=replaces))
         if source != file.url:
             plan.private_urls[video_id] = file.url
-    if conflicts and not options.get("replace"):
-        raise FramesiftError(
-            f"The store has other videos under {len(conflicts)} of these ids: {'; '.join(conflicts[:3])}. "
-            "To keep both, give the new ones other ids with a higher --root. To overwrite them, add --replace."
-        )
 
-    todo, searched = {record.id for record in plan.todo}, tuple(collection.folders)
-    named = plan.ids | collection.left_out
-    plan.withdrawn = [
-        replace(record, status="withdrawn", job=plan.job, shard=None, reason=None)
-        for record in pending.values()
-        if record.id not in todo and (record.id in named or record.source.startswith(searched))
-    ]
-    return plan
+
+def _removed_contents(index: Index) -> dict[int, dict[str, Record]]:
+    """By size, and then by hash."""
+    found: dict[int, dict[str, Record]] = defaultdict(dict)
+    for record in index.stream("removed"):
+        found[record.size][record.content_hash or ""] = record
+    return found
+
+
+def _without_removed(
+    plan: JobPlan, videos: dict[str, Source], known: Known, contents: Mapping[int, Mapping[str, Record]]
+) -> dict[str, Source]:
+    """Nor does a removed video come back by being renamed."""
+    if not contents:
+        return videos
+    plan.removed.update(i for i in videos if i in known.features and known.features[i].status == "removed")
+    seen = known.features.keys() | known.rejections.keys() | known.pending.keys()
+    new = [i for i, file in videos.items() if file.size and file.size in contents and i not in seen]
+    for video_id, now in zip(new, contents_of([videos[video_id] for video_id in new]), strict=True):
+        if old := contents[videos[video_id].size].get(now.content_hash):
+            plan.removals.append(replace(old, id=video_id, source=storable(videos[video_id].url), job=plan.job))
+            plan.removed.add(video_id)
+    return {video_id: file for video_id, file in videos.items() if video_id not in plan.removed}
+
+
+def _carry_removals(plan: JobPlan) -> None:
+    """Or a later job would bring the videos into the regenerated store. Only `remove` takes features away."""
+    removed = {video.id: video for video in plan.collection.removed}
+    for here in plan.index.find(set(removed)):
+        if here.status in ("stored", "damaged"):
+            log.warning("%r was removed from the earlier store. `framesift remove` takes it out of this one.", here.id)
+        if here.status in ("stored", "damaged", "removed"):
+            del removed[here.id]
+    plan.removals += [replace(video, job=plan.job) for video in removed.values()]
+
+
+def _withdraw_the_rest(plan: JobPlan, catalogue: Catalogue) -> None:
+    left, searched = Shelf(catalogue.pending_besides(video.id for video in plan.todo)), tuple(plan.collection.folders)
+    named = hashes_of(chain(plan.ids, plan.collection.left_out) if left else ())
+    for record, is_named in zip(left, is_among(hashes_of(record.id for record in left), named), strict=True):
+        if is_named or record.source.startswith(searched):
+            plan.withdrawn.append(replace(record, status="withdrawn", job=plan.job, shard=None, reason=None))
 
 
 def _other_owner(file: Source, old: Record | None, planned: Record | None) -> Record | None:
@@ -104,41 +168,25 @@ def _other_owner(file: Source, old: Record | None, planned: Record | None) -> Re
     return None
 
 
-def _under_known_ids(collection: Collection, outcomes: Mapping[str, Record]) -> dict[str, Source]:
+def _known_ids(videos: Sequence[tuple[str, Source]], known: Known, given: set[str], taken: set[str]) -> Iterator[str]:
     """A file that the store already has keeps its id, though it is now named from another root or has moved."""
-    videos = collection.videos
-    if videos.keys() == outcomes.keys():
-        return dict(videos)
+    outcomes = known.rejections | known.features
     by_source = {without_rate(record.source): record for record in outcomes.values()}
-    sources = {storable(file.url) for file in videos.values()}
-    left_behind = defaultdict(list)
-    for record in outcomes.values():
-        if record.id not in videos and record.source not in sources:
-            left_behind[posixpath.basename(record.source), record.size].append(record)
-
-    known: dict[str, Source] = {}
     hashed = lru_cache(16)(content_of)  # once for all of a file's clips
-    for video_id, file in videos.items():
+    for video_id, file in videos:
         source = storable(file.url)
         # A table's id that the store knows is meant as it is. So is one for a URL that only its query tells apart.
-        is_meant = video_id in collection.given_ids and (video_id in outcomes or source != file.url)
+        is_meant = video_id in given and (video_id in outcomes or source != file.url)
         old = None if is_meant else by_source.get(without_rate(source))
         if not old and video_id not in outcomes:
-            namesakes = left_behind.get((posixpath.basename(source), file.size), [])
-            gone = [record for record in namesakes if record.id not in known and _has_moved(record.source, source)]
+            namesakes = known.left_behind.get(name_and_size(source, file.size), [])
+            free = (record for record in namesakes if record is outcomes[record.id] and record.id not in taken)
+            gone = [record for record in free if _has_moved(record.source, source)]
             path, span = split_clip(file.url)
             digest = clip_name(hashed(path, file.version).content_hash, span) if gone else None
-            old = next((record for record in gone if record.content_hash == digest), None)
-        kept_id = old.id if old else video_id
-        if kept_id in known:
-            raise FramesiftError(
-                f"{storable(known[kept_id].url)} and {storable(file.url)} would both have the id {kept_id!r} "
-                "in this store. Give the new one another id with a higher --root."
-            )
-        known[kept_id] = file
-    if unused := sorted(collection.given_ids - known.keys()):
-        log.warning("%d stored files keep their ids, and don't get the table's, such as %r.", len(unused), unused[0])
-    return known
+            if old := next((record for record in gone if record.content_hash == digest), None):
+                taken.add(old.id)
+        yield old.id if old else video_id
 
 
 def _has_moved(old: str, new: str) -> bool:
@@ -164,6 +212,8 @@ def _with_same_content(videos: Mapping[str, Source], known: Sequence[Mapping[str
     for records_by_id in known:
         for video_id, file in videos.items():
             old = records_by_id.get(video_id)
+            if old and old.status == "stored" and file.version == NO_FILE:
+                same[video_id] = old
             if old is None or old.size != file.size or not old.content_hash or video_id in same:
                 continue
             source = storable(file.url)

@@ -17,7 +17,7 @@ from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.pool import DecoderPool
 from framesift.pipeline.decoding.reading import FRAME_BUDGET, PIECES_AT_ONCE, Reading
 from framesift.pipeline.inputs.clips import SharedFiles
-from framesift.pipeline.inputs.files import storable
+from framesift.pipeline.inputs.files import NO_FILE, storable
 from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.sources import at_rate
 from framesift.pipeline.plan.settings import WorkerSettings
@@ -86,6 +86,9 @@ class Extractor:
 
     def extract(self, video: Record, url: str) -> Outcome:
         """The video comes back stored, rejected, or still pending when the fault was not its own."""
+        if self.earlier and video.version == NO_FILE:
+            self.on_outcome((outcome := self.earlier.take_whole(video)).record)
+            return outcome
         try:
             video, reading, reused = self._read(video, url)
         except Exception as error:

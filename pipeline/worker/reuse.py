@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import cast
 
+from msgspec.structs import replace
+
 from framesift.pipeline.decoding.reading import Points
-from framesift.schemas import DamagedStoreError, Recipe, Record, Store
-from framesift.schemas.features import Samples, Spool
+from framesift.schemas import DamagedStoreError, Recipe, Record, Store, UnknownVideoError
+from framesift.schemas.features import LazyFeatures, Samples, Spool
 from framesift.schemas.store.header import Precision
+from framesift.schemas.store.writer import Outcome
 
 
 @dataclass(frozen=True)
@@ -37,3 +40,13 @@ class EarlierStore:
             return Reused()
         points = Points(old.frames, old.duration, frame_index, timestamp, old.patched_frames, old.decoding_version)
         return Reused(points, rows, cast(Precision, old.precision) if rows else "float32")
+
+    def take_whole(self, video: Record) -> Outcome:
+        """For a video whose file is gone. Its record comes as it is, since nothing newer is known."""
+        try:
+            old = self.store.record(video.id)
+            points = (self.store.read([old.id], name)[0] for name in ("frame_index", "timestamp"))
+            rows = {name: Spool.copy_of(self.store.samples(old.id, name)) for name in self.streams}
+            return Outcome(replace(old, source=video.source), LazyFeatures(old.id, rows, *points))
+        except (DamagedStoreError, UnknownVideoError) as error:
+            return Outcome(replace(video, reason=f"the file is not there, and {error}"))

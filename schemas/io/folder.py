@@ -119,6 +119,15 @@ class Folder:
         with suppress(FileNotFoundError):
             filesystem.rm_file(path)
 
+    @retried
+    def files(self, subfolder: str) -> list[str]:
+        """The names of those at any depth in it."""
+        filesystem, path = self.locate(subfolder)
+        return [f"{subfolder}{file.removeprefix(path)}" for file in filesystem.find(path) if file.rstrip("/") != path]
+
+    def delete_all(self, subfolder: str) -> None:
+        in_parallel(self.delete, self.files(subfolder))
+
     def check_creates_are_exclusive(self) -> None:
         """Call it before relying on `create` in a bucket. Some servers accept its condition and ignore it."""
         if not self.is_local and not _creates_exclusively(self.url):

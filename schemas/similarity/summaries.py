@@ -51,7 +51,7 @@ def summaries(store: Store, stream: str) -> Iterator[tuple[np.ndarray, np.ndarra
 
 
 def _parts(store: Store, stream: str) -> list[Part]:
-    stored = store.index.where("stored")
+    stored = store.index.where("stored", columns=["row", "checksums"])
     names = numeric_names(store.header)
     checksums = pc.list_flatten(stored["checksums"]).to_numpy()[names.index(stream) :: len(names)]
     rows = stored["row"].to_numpy()
@@ -79,8 +79,8 @@ def _keep(store: Store, part: Part, vectors: np.ndarray) -> bool:
         store.folder.write(part.file, bytes(CRC32C().encode(part.digest + vectors.astype("<f4").tobytes())))
         # A video that has left the store since it was opened must not live on in this file.
         if not store.index.files.issuperset(log_files(store.folder)):
-            rows = open_store(store.folder.url).index.where("stored")["row"].to_numpy()
-            if not np.isin(store.index.where("stored")["row"].to_numpy()[part.videos], rows).all():
+            rows = open_store(store.folder.url).index.numbers("row", "stored")
+            if not np.isin(store.index.numbers("row", "stored")[part.videos], rows).all():
                 store.folder.delete(part.file)
     except Exception as error:
         if not is_expected(error):

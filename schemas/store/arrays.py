@@ -1,23 +1,24 @@
-"""The store's Zarr arrays: their layout, and rows to and from bytes."""
+"""The store's Zarr arrays: their layout, and the checksums of their rows."""
 
 import math
+import struct
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from framesift.schemas.features import Samples, in_blocks
 from framesift.schemas.store.header import METADATA, Header
 
-if TYPE_CHECKING:
-    import zarr
-
 # These decide where a timeline's samples lie, so they are part of the format.
 CHUNK_BYTES, FILE_BYTES = 2**15, 2**27  # a sample is read with few others, and a file is written from memory
 CHUNK_SAMPLES, FILE_SAMPLES = 16, 2**10  # the most, which keep a file's index small
+LABEL = struct.Struct("<II")  # after each of a timeline's chunks: its video's checksum, and its number
+
+FROM_RECORDS = {"video_id": "id", "sample_count": "samples"}  # the arrays that repeat a field, and the field
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class ArrayLayout:
     def chunks_a_row(self) -> int:
         return self.row_shape[0] // self.chunk_samples if self.chunk_samples else 1
 
+    @property
+    def label_bytes(self) -> int:
+        return LABEL.size if self.chunk_samples else 0
+
     def parts(self, samples: int) -> range:
         """The numbers of a shard's files, where its longest video has this many samples."""
         return range(-(-samples // self.row_shape[0]) if self.chunk_samples else 1)
@@ -46,27 +51,16 @@ class ArrayLayout:
         return f"c/{shard}" + "".join(f"/{0 if axis else part}" for axis in range(len(self.row_shape)))
 
     def metadata(self, shards: int, samples: int) -> bytes:
-        files: dict[str, Any] = {}
-        row_shape = (samples, *self.row_shape[1:]) if self.chunk_samples else self.row_shape
-        self._create(files, (shards * self.shard_size, *row_shape))
-        return files[METADATA].to_bytes()
-
-    def encode(self, rows: np.ndarray | Sequence[Any]) -> bytes:
-        """The file of a shard that starts with these rows."""
-        files: dict[str, Any] = {}
-        values = np.asarray(rows, "T" if self.dtype == "str" else self.dtype)
-        self._create(files, (self.shard_size, *self.row_shape))[: len(rows)] = values
-        return files[self.key(0)].to_bytes()
-
-    def _create(self, files: dict[str, Any], shape: tuple[int, ...]) -> "zarr.Array":
         import zarr  # slow to import, and only writers need it
         from zarr.codecs import Crc32cCodec, ZstdCodec
         from zarr.storage import MemoryStore
 
+        files: dict[str, Any] = {}
+        row_shape = (samples, *self.row_shape[1:]) if self.chunk_samples else self.row_shape
         shard_shape = (self.shard_size, *self.row_shape)
-        return zarr.create_array(
+        zarr.create_array(
             MemoryStore(files),
-            shape=shape,
+            shape=(shards * self.shard_size, *row_shape),
             dtype=self.dtype,
             fill_value=self.fill,
             chunks=(1, *self.chunk_shape) if self.is_stream else shard_shape,
@@ -74,8 +68,8 @@ class ArrayLayout:
             # Zarr's default checksum covers only a shard's index. Flags stay raw, so that equal ones are equal bytes.
             compressors=[Crc32cCodec()] if self.dtype == "bool" else [ZstdCodec(level=1), Crc32cCodec()],
             dimension_names=("video", *self.row_dims),
-            config={"write_empty_chunks": True},  # looking for empty ones takes longer than compressing
         )
+        return files[METADATA].to_bytes()
 
 
 def layouts(header: Header) -> dict[str, ArrayLayout]:

@@ -23,8 +23,9 @@ class Header(msgspec.Struct, frozen=True):
     precision: Precision = "float32"
     shard_size: int = SHARD_SIZE
 
-    def group_metadata(self) -> dict[str, Any]:
-        attributes = {"framesift_format": self.recipe.oldest_format, "fingerprint": self.recipe.fingerprint}
+    def group_metadata(self, has_removals: bool = False) -> dict[str, Any]:
+        oldest = max(self.recipe.oldest_format, 2 if has_removals else 1)  # 0.2.0 would extract a removed video again
+        attributes = {"framesift_format": oldest, "fingerprint": self.recipe.fingerprint}
         return {"zarr_format": 3, "node_type": "group", "attributes": attributes | msgspec.to_builtins(self)}
 
 

@@ -1,29 +1,30 @@
 """The index: an append-only log of records, folded into the present state of each video.
 
-Log files are created once and never changed. `index.parquet` holds the fold of the files that it
-names, so that opening a store reads one file plus whatever was committed since.
+Log files are created once and never changed. `index.parquet` holds the fold of the files that it names, and each of a
+running job's packs repeats a few hundred commits, so that opening a store reads few files.
 """
 
 import json
 import re
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
-from typing import cast
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from framesift.schemas.errors import DamagedStoreError
-from framesift.schemas.io import Folder
+from framesift.schemas.io import Folder, in_batches
 from framesift.schemas.store import records
-from framesift.schemas.store.records import Record, Status
+from framesift.schemas.store.folding import fold, has_status
+from framesift.schemas.store.pages import Page, Pages, damage_in, pages_of
+from framesift.schemas.store.records import PAGE_RECORDS, SCHEMA, STATUSES, Record, RecordFile, Status
 
-LOG = "log"
+LOG, PACKS = "log", "packs"
 SNAPSHOT = "index.parquet"
+PACKED_COMMITS = 256
 KEPT = "its file has changed, and its earlier features are kept: "
 
 
@@ -43,130 +44,159 @@ def log_files(folder: Folder) -> list[str]:
     return [name for name in folder.names(LOG) if re.fullmatch(r"[\d-]+\.parquet", name)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Index:
-    table: pa.Table  # for each id, its last features, any later rejection, and a pending record if work is planned
+    """For each id: its last features or its removal, any later rejection, and a pending record if work is planned.
+
+    A method that is given no status takes them all. Records come in the order of their ids, and then their jobs.
+    """
+
+    log: Pages
+    holding: np.ndarray  # the places of those records in `log`
+    statuses: np.ndarray  # and their statuses
     files: frozenset[str]  # the log files that went into it
-    unpublished_rows: np.ndarray  # rows that gained or lost their video since the snapshot
+    published: int  # how many of the first records of `log` are the snapshot's
     is_published: bool
 
     @property
     def next_job(self) -> int:
         return 1 + max(map(job_of, self.files), default=0)
 
-    def where(self, *statuses: Status) -> pa.Table:
-        return self.table.filter(_has_status(self.table, *statuses))
+    @cached_property
+    def unpublished_rows(self) -> np.ndarray:
+        """Those that gained or lost their video since the snapshot."""
+        rows = self.log.numbers("row")
+        has_changed = rows >= 0
+        stored = self.places("stored")
+        has_changed[stored[stored < self.published]] = False
+        return rows[has_changed]
+
+    def places(self, *statuses: Status) -> np.ndarray:
+        return self.holding[has_status(self.statuses, *statuses or STATUSES)]
+
+    def count(self, *statuses: Status) -> int:
+        return len(self.places(*statuses))
+
+    def numbers(self, name: str, *statuses: Status) -> np.ndarray:
+        return self.log.numbers(name)[self.places(*statuses)]
+
+    def where(self, *statuses: Status, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
+        return self.log.take(self.places(*statuses), columns)
+
+    def values(self, columns: Sequence[str], *statuses: Status) -> Iterator[tuple]:
+        """These fields of each record, with few in memory at a time."""
+        for table in self.log.batches(self.places(*statuses), columns):
+            for batch in table.to_batches(4096):
+                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+    def stream(self, *statuses: Status) -> Iterator[Record]:
+        return self.at(self.places(*statuses))
+
+    def at(self, places: np.ndarray) -> Iterator[Record]:
+        return chain.from_iterable(map(records.from_table, self.log.batches(places)))
 
     def records(self, *statuses: Status) -> list[Record]:
-        return list(records.from_table(self.where(*statuses)))
+        return list(self.stream(*statuses))
+
+    def ids(self, *statuses: Status) -> Iterator[str]:
+        return (video_id for (video_id,) in self.values(["id"], *statuses))
+
+    def find(self, ids: Collection[str]) -> Iterator[Record]:
+        if ids:
+            is_wanted = np.fromiter((video_id in ids for video_id in self.ids()), bool, len(self.holding))
+            yield from self.at(self.holding[is_wanted])
 
     def rejections(self) -> dict[str, str]:
         """The reasons, by id."""
-        rejected = self.records("rejected")
-        has_features = set(self.where("stored")["id"].to_pylist()) if rejected else set()
-        return {video.id: f"{KEPT if video.id in has_features else ''}{video.reason}" for video in rejected}
+        reasons = dict(self.values(["id", "reason"], "rejected"))
+        # A video's features come just before its rejection.
+        is_before = has_status(self.statuses[:-1], "stored") & has_status(self.statuses[1:], "rejected")
+        has_features = set(self.log.take(self.holding[:-1][is_before], ["id"])["id"].to_pylist())
+        return {video_id: f"{KEPT if video_id in has_features else ''}{reason}" for video_id, reason in reasons.items()}
+
+    def refreshed(self, folder: Folder) -> "Index":
+        return self if self.files.issuperset(log_files(folder)) else read_index(folder)
 
 
 def read_index(folder: Folder, without: Collection[str] = ()) -> Index:
-    snapshot, covered = read_snapshot(folder)
-    fresh = [name for name in log_files(folder) if name not in covered and name not in without]
-    if not fresh:
-        return Index(snapshot, covered, np.empty(0, np.int64), is_published=True)
-    news = pa.concat_tables(read_log_files(folder, fresh)).combine_chunks()
-    table = fold(pa.concat_tables([snapshot, news]))
-    lost = np.setdiff1d(_rows(snapshot), _rows(table.filter(_has_status(table, "stored"))))
-    return Index(table, covered | set(fresh), np.concatenate([lost, _rows(news)]), is_published=False)
+    pages, covered = read_snapshot(folder)
+    published, fresh = sum(map(len, pages)), set(log_files(folder)) - covered - set(without)
+    files, is_published = covered | fresh, not fresh
+    packs = [f"{PACKS}/{name}" for name in folder.names(PACKS) if name.endswith(".parquet")] if fresh else []
+    for name, data in zip(packs, folder.read_many(packs), strict=True):
+        packed, commits = _read_summary(folder, name, data)
+        if commits & fresh:
+            pages, files, fresh = pages + packed, files | commits, fresh - commits
+    log = Pages([*pages, *read_log_files(folder, sorted(fresh))])
+    statuses = log.statuses()
+    holding = np.arange(len(log)) if is_published else fold(log, statuses)
+    return Index(log, holding, statuses[holding], files, published, is_published)
 
 
-def read_log_files(folder: Folder, names: Sequence[str]) -> Iterable[pa.Table]:
-    for name, data in zip(names, folder.read_many(f"{LOG}/{name}" for name in names), strict=True):
-        try:
-            yield records.from_parquet(data or b"")
-        except ValueError:
-            yield _read_again(folder, name)
+def read_log_files(folder: Folder, names: Sequence[str]) -> Iterator[Page]:
+    """Small files are joined, since each page costs time whenever a column is read."""
+    for some in in_batches(names, PACKED_COMMITS):
+        small = []
+        for name, data in zip(some, folder.read_many(f"{LOG}/{name}" for name in some), strict=True):
+            for page in _read_log_file(folder, f"{LOG}/{name}", data):
+                if isinstance(page.source, RecordFile):
+                    yield page
+                else:
+                    small.append(page.source)
+        if small:
+            yield Page(pa.concat_tables(small).combine_chunks())
 
 
-def _read_again(folder: Folder, name: str) -> pa.Table:
-    """The first read may have come back short."""
-    try:
-        return records.from_parquet(folder.read_if_present(f"{LOG}/{name}") or b"")
-    except ValueError as error:
-        raise DamagedStoreError(
-            f"{folder}/{LOG}/{name} is damaged ({error}). Run `framesift verify --repair` on the store."
-        ) from error
+def read_records(folder: Folder, names: Sequence[str]) -> Iterator[Record]:
+    """All that these log files have, whether they still hold or not."""
+    return chain.from_iterable(records.from_table(page.read()) for page in read_log_files(folder, names))
 
 
-def append(folder: Folder, name: str, facts: Sequence[Record]) -> bool:
+def append(folder: Folder, name: str, facts: Iterable[Record], has_timelines: bool = False) -> bool:
     """Adds a log file, unless another writer took the name first."""
-    return folder.create(f"{LOG}/{name}", records.to_parquet(records.to_table(facts)))
+    tables = map(records.to_table, in_batches(facts, PAGE_RECORDS))
+    return folder.create(f"{LOG}/{name}", records.join_tables(tables, has_timelines))
 
 
-def read_snapshot(folder: Folder) -> tuple[pa.Table, frozenset[str]]:
-    # A missing or damaged snapshot costs only time, because the log holds everything.
+def read_snapshot(folder: Folder) -> tuple[list[Page], frozenset[str]]:
+    return _read_summary(folder, SNAPSHOT, folder.read_if_present(SNAPSHOT))
+
+
+def write_snapshot(folder: Folder, index: Index, has_timelines: bool) -> None:
+    folder.write(SNAPSHOT, _summary(index.log.batches(index.holding), index.files, has_timelines))
+    folder.delete_all(PACKS)
+
+
+def write_pack(folder: Folder, job: int, task: int, has_timelines: bool) -> None:
+    """Of the job's commits that no pack has yet. A list beside each pack saves reading it to know them."""
+    prefix = plan_name(job).replace(".parquet", "-")
+    lists = [f"{PACKS}/{name}" for name in folder.names(PACKS) if name.startswith(prefix) and name.endswith(".txt")]
+    packed = b" ".join(filter(None, folder.read_many(lists))).decode(errors="replace").split()
+    commits = sorted({name for name in log_files(folder) if name.startswith(prefix)} - set(packed))
+    if commits := commits[: 4 * PACKED_COMMITS]:
+        tables = (page.read() for page in read_log_files(folder, commits))
+        folder.write(f"{PACKS}/{prefix}{task}.parquet", _summary(tables, commits, has_timelines))
+        folder.write(f"{PACKS}/{prefix}{task}.txt", "\n".join(commits).encode())
+
+
+def _read_log_file(folder: Folder, key: str, data: bytes | None) -> list[Page]:
+    with suppress(ValueError):
+        return pages_of(RecordFile(data or b""), f"{folder}/{key}")
+    try:  # the first read may have come back short
+        return pages_of(RecordFile(folder.read_if_present(key) or b""), f"{folder}/{key}")
+    except ValueError as error:
+        raise damage_in(f"{folder}/{key}", error) from error
+
+
+def _summary(tables: Iterable[pa.Table], files: Iterable[str], has_timelines: bool) -> bytes:
+    covers = json.dumps(sorted(files)).encode()
+    return records.join_tables(tables, has_timelines, {"covers": covers, "covers_crc32": b"%d" % zlib.crc32(covers)})
+
+
+def _read_summary(folder: Folder, key: str, data: bytes | None) -> tuple[list[Page], frozenset[str]]:
+    """The snapshot or a pack, and the log files that it covers. The log holds everything, so damage costs only time."""
     with suppress(ValueError, KeyError):
-        table = records.from_parquet(folder.read_if_present(SNAPSHOT) or b"")
-        metadata = table.schema.metadata or {}
-        if int(metadata[b"covers_crc32"]) == zlib.crc32(metadata[b"covers"]):
-            return table.replace_schema_metadata(), frozenset(json.loads(metadata[b"covers"]))
-    return pa.Table.from_batches([], records.SCHEMA), frozenset()
-
-
-def write_snapshot(folder: Folder, index: Index) -> None:
-    covers = json.dumps(sorted(index.files)).encode()
-    metadata = {"covers": covers, "covers_crc32": str(zlib.crc32(covers))}
-    folder.write(SNAPSHOT, records.to_parquet(index.table.replace_schema_metadata(metadata)))
-
-
-def fold(log: pa.Table) -> pa.Table:
-    """Keeps what still holds. The later job wins, whichever job wrote last, so a stale writer changes nothing."""
-    video, job = _codes(log["id"]), _numbers(log["job"])
-    is_intent = _mask(_has_status(log, "pending", "withdrawn"))
-    is_stored, is_rejected = (_mask(_has_status(log, status)) for status in ("stored", "rejected"))
-
-    # Bytes that one job decoded can't be bad, whatever another job ran into.
-    content = video * (len(log) + 1) + _codes(log["content_hash"])
-    is_overruled = is_rejected & np.isin(content, content[is_stored])
-
-    features = _last_of_each(video, job, ~is_intent & ~is_rejected)
-    # A source that has gone bad never costs a video the features that it has.
-    rejections = _last_of_each(video, job, ~is_intent & ~is_overruled)
-    rejections = rejections[is_rejected[rejections]]
-    intents = _last_of_each(video, 2 * job + _mask(pc.is_valid(log["reason"])), is_intent)
-    settled_by = np.full(len(log), -1)
-    np.maximum.at(settled_by, video[~is_intent], job[~is_intent])
-    is_open = _mask(_has_status(log, "pending"))[intents] & (job[intents] > settled_by[video[intents]])
-    keep = np.concatenate([features, rejections, intents[is_open]])
-    kept = log.take(pa.Array.from_buffers(pa.int64(), len(keep), [None, pa.py_buffer(keep)]))
-    return kept.take(pc.sort_indices(kept, [("id", "ascending"), ("job", "ascending")]))
-
-
-def _last_of_each(group: np.ndarray, rank: np.ndarray, among: np.ndarray) -> np.ndarray:
-    candidates = np.flatnonzero(among)
-    ordered = candidates[np.lexsort((rank[candidates], group[candidates]))]
-    return ordered[np.diff(group[ordered], append=-1) != 0]
-
-
-# PyArrow's usual conversions to and from Python and NumPy import pandas, which alone would
-# make `framesift info` take 40% longer. These helpers go around them.
-
-
-def _has_status(table: pa.Table, *statuses: str) -> pa.ChunkedArray:
-    return reduce(pc.or_, (pc.starts_with(table["status"], status) for status in statuses))
-
-
-def _numbers(column: pa.ChunkedArray) -> np.ndarray:
-    chunks = [np.from_dlpack(chunk) for chunk in column.cast(pa.int64()).chunks if len(chunk)]
-    return np.concatenate([np.empty(0, np.int64), *chunks])
-
-
-def _mask(column: pa.ChunkedArray) -> np.ndarray:
-    return cast(np.ndarray, _numbers(column).astype(bool))
-
-
-def _codes(column: pa.ChunkedArray) -> np.ndarray:
-    encoded = column.dictionary_encode(null_encoding="encode")
-    return _numbers(pa.chunked_array([chunk.indices for chunk in encoded.chunks], pa.int32()))
-
-
-def _rows(table: pa.Table) -> np.ndarray:
-    return _numbers(table["row"].drop_null())
+        file = RecordFile(data or b"")
+        if int(file.metadata[b"covers_crc32"]) == zlib.crc32(file.metadata[b"covers"]):
+            return pages_of(file, f"{folder}/{key}"), frozenset(json.loads(file.metadata[b"covers"]))
+    return [], frozenset()

@@ -2,10 +2,12 @@
 
 import math
 import posixpath
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -14,19 +16,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from framesift.schemas.clips import clip_name, split_clip
-from framesift.schemas.errors import DamagedStoreError, UnknownVideoError, UsageError
+from framesift.schemas.errors import DamagedStoreError, RemovedVideoError, UnknownVideoError, UsageError
 from framesift.schemas.features import Samples, VideoFeatures, evenly
 from framesift.schemas.io import Folder, Location, ahead
 from framesift.schemas.store import arrays
 from framesift.schemas.store.header import Precision, read_header
 from framesift.schemas.store.index import read_index
-from framesift.schemas.store.records import Record, from_table
+from framesift.schemas.store.records import Record, Status, from_table, numbers
 
 if TYPE_CHECKING:
     from framesift.schemas.store.shards import ArrayReader
     from framesift.schemas.store.timelines import TimelineReader
 
 BLOCK_BYTES = 2**24
+FEW_LOOKUPS = 1000
+ABSENT: tuple[Status, ...] = ("rejected", "damaged", "removed", "pending")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +60,18 @@ class Store(Mapping[str, VideoFeatures]):
         self.header = read_header(self.folder)
         self.recipe = self.header.recipe
         self.index = read_index(self.folder)
-        self._stored: pa.Table = self.index.where("stored").combine_chunks()
+        self._places = self.index.places("stored")
+        self._pages: dict[int, pa.Table] = {}
         self._readers: dict[str, ArrayReader | TimelineReader] = {}
 
     def __repr__(self) -> str:
         return f"<Store {self.folder}: {len(self)} videos>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_readers": {}}
+        return self.__dict__ | {"_readers": {}, "_pages": {}}
 
     def __len__(self) -> int:
-        return len(self._stored)
+        return len(self._places)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._positions)
@@ -97,14 +102,17 @@ class Store(Mapping[str, VideoFeatures]):
             return matches[0]
         if matches:
             raise UnknownVideoError(f"{name!r} could be {' or '.join(matches[:5])}. Use the whole id.")
-        for record in self.index.records("rejected", "damaged", "pending"):
+        for record in self.index.stream(*ABSENT):
             if name in short_names(record.id):
-                raise UnknownVideoError(f"{record.id} is {record.status}: {record.reason or 'not extracted yet'}")
+                raise UnknownVideoError(absence_of(record))
         raise UnknownVideoError(f"{self.folder} has no video {name!r}")
 
     def record(self, name: str) -> Record:
         """What the index knows of a stored video: its source, content hash, frame count and so on."""
-        return next(from_table(self._stored.slice(self._positions[self.resolve(name)], 1)))
+        log, place = self.index.log, self._places[self._positions[self.resolve(name)]]
+        if (page := int(log.page_of(place))) not in self._pages:
+            self._pages[page] = log.pages[page].read()
+        return next(from_table(self._pages[page].slice(place - log.starts[page], 1)))
 
     def sample_count(self, name: str) -> int:
         return int(self._sample_counts[self._positions[self.resolve(name)]])
@@ -140,7 +148,7 @@ class Store(Mapping[str, VideoFeatures]):
         """
         layout, ids = self._layout(array), list(self)
         chosen = np.arange(len(ids)) if names is None else [self._positions[self.resolve(name)] for name in names]
-        positions = np.array(chosen, int)[np.argsort(self._stored["row"].to_numpy()[chosen])]
+        positions = np.array(chosen, int)[np.argsort(self._rows[chosen])]
         counts = self._sample_counts[positions]
         ends, total = np.cumsum(counts), int(counts.sum())
         step = BLOCK_BYTES // (np.dtype(layout.dtype).itemsize * math.prod(layout.row_shape[1:]) + 16)
@@ -163,26 +171,27 @@ class Store(Mapping[str, VideoFeatures]):
 
     def content_hashes(self) -> dict[str, str | None]:
         """Each video's SHA-256, which copies of a file share. Imported videos have none."""
-        return dict(zip(self, self._stored["content_hash"].to_pylist(), strict=True))
+        return dict(self.index.values(["id", "content_hash"], "stored"))
 
     def precisions(self) -> dict[Precision, int]:
         """How many videos were computed in each."""
-        return dict(Counter(self._stored["precision"].to_pylist()))
+        return dict(Counter(precision for (precision,) in self.index.values(["precision"], "stored")))
 
     def patched_frames(self) -> dict[str, int]:
         """For each video that has any, how many of its frames the decoder had to patch up or leave out."""
-        blemished = self._stored.select(["id", "patched_frames"])
-        blemished = blemished.filter(blemished["patched_frames"].cast(pa.bool_()))
+        places = self._places[self.index.numbers("patched_frames", "stored") > 0]
+        blemished = self.index.log.take(places, ["id", "patched_frames"])
         return dict(zip(blemished["id"].to_pylist(), blemished["patched_frames"].to_pylist(), strict=True))
 
     def info(self) -> dict[str, Any]:
         """What `framesift info --json` prints."""
         return {
             "videos": len(self),
-            "samples": pc.sum(self._stored["samples"]).as_py() or len(self) * self.recipe.sampler.samples,
+            "samples": int(self._sample_counts.sum()),
             "rejected": [{"id": video_id, "reason": reason} for video_id, reason in self.index.rejections().items()],
             "patched": [{"id": video_id, "patched_frames": count} for video_id, count in self.patched_frames().items()],
-            "pending": len(self.index.where("pending", "damaged")["id"].unique()),
+            "pending": len(self.index.where("pending", "damaged", columns=["id"])["id"].unique()),
+            "removed": self.index.count("removed"),
             "recipe": msgspec.to_builtins(self.recipe),
             "fingerprint": self.recipe.fingerprint,
             "precision": self.precisions(),
@@ -190,13 +199,22 @@ class Store(Mapping[str, VideoFeatures]):
         }
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {video_id: position for position, video_id in enumerate(self._stored["id"].to_pylist())}
+    def _positions(self) -> "_Positions":
+        return _Positions(self.index.where("stored", columns=["id"])["id"])
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return self.index.numbers("row", "stored")
+
+    @cached_property
+    def _checksums(self) -> np.ndarray:
+        lists = self.index.where("stored", columns=["checksums"])["checksums"]
+        return numbers(pc.list_flatten(lists), "uint32").reshape(-1, len(self._layouts))
 
     @cached_property
     def _sample_counts(self) -> np.ndarray:
         sampler = self.recipe.sampler
-        return self._stored["samples"].to_numpy() if sampler.is_timeline else np.full(len(self), sampler.samples)
+        return self.index.numbers("samples", "stored") if sampler.is_timeline else np.full(len(self), sampler.samples)
 
     @cached_property
     def _layouts(self) -> dict[str, arrays.ArrayLayout]:
@@ -209,8 +227,7 @@ class Store(Mapping[str, VideoFeatures]):
 
     @cached_property
     def _absent_by_short_name(self) -> dict[str, list[str]]:
-        known = self.index.where("rejected", "damaged", "pending")["id"].to_pylist()
-        return _by_short_name(video_id for video_id in known if video_id not in self._positions)
+        return _by_short_name(video_id for video_id in self.index.ids(*ABSENT) if video_id not in self._positions)
 
     def _matches(self, name: str) -> Sequence[str]:
         if name in self._positions:
@@ -247,7 +264,12 @@ class Store(Mapping[str, VideoFeatures]):
         except DamagedStoreError:
             # The read may have come back short, or a repair may have moved the chunks since we looked them up.
             self._readers.pop(array, None)
+        try:
             return self._read_checked(ids, array, numbers)
+        except DamagedStoreError:
+            if gone := set(ids).intersection(self.index.refreshed(self.folder).ids("removed")):
+                raise RemovedVideoError(f"{min(gone)} was removed from {self.folder} after it was opened.") from None
+            raise
 
     def _read_checked(self, ids: Sequence[str], array: str, numbers: Sequence[np.ndarray]) -> np.ndarray:
         from framesift.schemas.store.shards import ArrayReader, BadBytesError  # `info` does without the codecs
@@ -256,8 +278,8 @@ class Store(Mapping[str, VideoFeatures]):
         layout, position = self._layouts[array], list(self._layouts).index(array)
         kind = TimelineReader if layout.chunk_samples else ArrayReader
         reader = self._readers[array] = self._readers.get(array) or kind(self.folder, array, layout)
-        found = self._stored.select(["row", "checksums"]).take(pa.array([self._positions[i] for i in ids], pa.int64()))
-        rows, checksums = found["row"].to_numpy(), [each[position] for each in found["checksums"].to_pylist()]
+        videos = [self._positions[video_id] for video_id in ids]
+        rows, checksums = self._rows[videos], self._checksums[videos, position].tolist()
         try:
             if isinstance(reader, TimelineReader):  # which checks each chunk against the record
                 return reader.read(list(map(Wanted, rows.tolist(), checksums, numbers)))
@@ -286,6 +308,39 @@ class _StoredSamples:
 
     def __getitem__(self, part: slice) -> np.ndarray:
         return self.store._read_samples([self.video_id], self.array, [np.arange(*part.indices(self.shape[0]))])
+
+
+class _Positions(Mapping[str, int]):
+    """Of sorted ids. A few are searched for, since a dict of a million takes a second to make."""
+
+    def __init__(self, ids: pa.ChunkedArray) -> None:
+        self.ids, self.lookups = ids, 0
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(chunk.to_pylist() for chunk in self.ids.chunks)
+
+    def __getitem__(self, video_id: str) -> int:
+        self.lookups += 1
+        if self.lookups > FEW_LOOKUPS:
+            return self._all[video_id]
+        position = bisect_left(self.ids, video_id, key=lambda found: found.as_py())
+        if position == len(self) or self.ids[position].as_py() != video_id:
+            raise KeyError(video_id)
+        return position
+
+    @cached_property
+    def _all(self) -> dict[str, int]:
+        return {video_id: position for position, video_id in enumerate(self)}
+
+
+def absence_of(record: Record) -> str:
+    """Why a video that the store knows has no features."""
+    if record.status == "removed":
+        return f"{record.id} is removed: `framesift extract --restore` brings it back"
+    return f"{record.id} is {record.status}: {record.reason or 'not extracted yet'}"
 
 
 def without_suffix(video_id: str) -> str:

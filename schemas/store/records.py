@@ -1,9 +1,12 @@
 """One fact about one video, and the Parquet files that hold such facts."""
 
+import base64
+import io
 import json
 import zlib
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Literal, get_args
 
 import msgspec
 import numpy as np
@@ -11,7 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-Status = Literal["pending", "stored", "rejected", "damaged", "withdrawn"]
+Status = Literal["pending", "stored", "rejected", "damaged", "withdrawn", "removed"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+PAGE_RECORDS = 2**15  # in a row group, which is the least that is decoded at once
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):
@@ -65,53 +70,105 @@ def to_table(records: Sequence[Record]) -> pa.Table:
 
 
 def from_table(table: pa.Table) -> Iterator[Record]:
-    for batch in table.to_batches(max_chunksize=16384):
+    for batch in table.to_batches(max_chunksize=4096):
         yield from map(Record, *(batch[name].to_pylist() for name in SCHEMA.names))
 
 
 def to_parquet(table: pa.Table) -> bytes:
-    runs = json.dumps({name: _to_runs(table[name]) for name in LATER_FIELDS}).encode()
-    metadata = (table.schema.metadata or {}) | {b"fields": runs, b"fields_crc32": b"%d" % zlib.crc32(runs)}
-    schema = TIMELINE_FILE_SCHEMA if pc.max(table["samples"]).as_py() else FILE_SCHEMA
-    table = table.select(schema.names).replace_schema_metadata(metadata)
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
-    return sink.getvalue().to_pybytes()
+    return join_tables([table], bool(pc.max(table["samples"]).as_py()))
 
 
 def from_parquet(data: bytes) -> pa.Table:
     """Raises ValueError when the file is damaged."""
-    try:
-        file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True, pre_buffer=False)
-        table = file.read(use_threads=False)
-    except MemoryError:  # Arrow's own is an ArrowException too
-        raise
-    except (OSError, pa.ArrowException) as error:
-        raise ValueError(str(error)) from error
-    if not any(map(table.schema.equals, (FILE_SCHEMA, TIMELINE_FILE_SCHEMA))):
-        raise ValueError("it has other columns than an index")
-    metadata = table.schema.metadata or {}
-    text, checksum = metadata.pop(b"fields", b""), metadata.pop(b"fields_crc32", b"0")
-    if int(checksum) != zlib.crc32(text):
-        raise ValueError("its metadata is not what was written")
-    runs = json.loads(text or "{}")
-    columns = [
-        table[name] if name in table.schema.names else _from_runs(runs.get(name, [[0, len(table)]]))
-        for name in SCHEMA.names
-    ]
-    return pa.table(columns, schema=SCHEMA.with_metadata(metadata))
+    return RecordFile(data).read()
 
 
-# These two go around PyArrow's usual conversions, which import pandas.
+def join_tables(tables: Iterable[pa.Table], has_timelines: bool, metadata: Mapping[str, bytes] | None = None) -> bytes:
+    """One Parquet file, made with one table in memory at a time."""
+    schema, sink = TIMELINE_FILE_SCHEMA if has_timelines else FILE_SCHEMA, io.BytesIO()
+    runs: dict[str, list[list[int]]] = {name: [] for name in LATER_FIELDS}
+    options = {"compression": "zstd", "use_dictionary": ["status", "precision"], "write_page_checksum": True}
+    with pq.ParquetWriter(sink, schema, store_schema=False, write_statistics=False, **options) as writer:
+        for table in tables:
+            writer.write_table(table.select(schema.names), PAGE_RECORDS)
+            for name in LATER_FIELDS:
+                runs[name] += _to_runs(numbers(table[name]))
+        fields = json.dumps(runs).encode()
+        footer = {**(metadata or {}), "fields": fields, "fields_crc32": b"%d" % zlib.crc32(fields)}
+        # Arrow's readers take types and metadata from this key, which its writer could only fill at the start.
+        footer["ARROW:schema"] = base64.b64encode(schema.with_metadata(footer).serialize())
+        with sink.getbuffer() as body:
+            writer.add_key_value_metadata(footer | {"body_crc32": b"%d %d" % (len(body), zlib.crc32(body))})
+    return sink.getvalue()
 
 
-def _to_runs(column: pa.ChunkedArray) -> list[list[int]]:
+class RecordFile:
+    """A Parquet file of records, which stays compressed. Opening or reading a damaged one raises ValueError."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        with self._opened() as file:
+            self.schema, footer = file.schema_arrow, file.metadata
+            self.page_sizes = [footer.row_group(page).num_rows for page in range(footer.num_row_groups)]
+        if not any(map(self.schema.equals, (FILE_SCHEMA, TIMELINE_FILE_SCHEMA))):
+            raise ValueError("it has other columns than an index")
+        self.metadata: dict[bytes, bytes] = footer.metadata or {}
+        fields = self.metadata.get(b"fields", b"")
+        if int(self.metadata.get(b"fields_crc32", 0)) != zlib.crc32(fields):
+            raise ValueError("its metadata is not what was written")
+        self.runs = {name: np.array(runs, np.int64).reshape(-1, 2) for name, runs in json.loads(fields or "{}").items()}
+
+    def check(self) -> None:
+        """Of a file that has a checksum of its whole body, nothing is decoded."""
+        length, _, checksum = self.metadata.get(b"body_crc32", b"0 -1").partition(b" ")
+        if zlib.crc32(memoryview(self.data)[: int(length)]) != int(checksum):
+            for page in range(len(self.page_sizes)):
+                self.read(page=page)
+
+    def read(self, names: Sequence[str] = SCHEMA.names, page: int | None = None) -> pa.Table:
+        present = [name for name in names if name in self.schema.names]
+        with self._opened() as file:
+            table = file.read(present, False) if page is None else file.read_row_group(page, present, False)
+        first = sum(self.page_sizes[: page or 0])
+        count = sum(self.page_sizes) if page is None else self.page_sizes[page]
+        columns = [table[name] if name in present else self._from_runs(name, first, count) for name in names]
+        return pa.Table.from_arrays(columns, list(names))
+
+    def _from_runs(self, name: str, first: int, count: int) -> pa.Array:
+        if name not in self.runs:
+            return as_column(np.zeros(count, np.int64))
+        values, lengths = self.runs[name].T
+        return as_column(values[np.searchsorted(np.cumsum(lengths), np.arange(first, first + count), "right")])
+
+    @contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        try:
+            yield pq.ParquetFile(pa.BufferReader(self.data), page_checksum_verification=True, pre_buffer=False)
+        except MemoryError:  # Arrow's own is an ArrowException too
+            raise
+        except (OSError, pa.ArrowException) as error:
+            raise ValueError(str(error)) from error
+
+
+def _to_runs(values: np.ndarray) -> list[list[int]]:
     """[value, how many records in a row have it]"""
-    values = np.array(column.to_pylist(), np.int64)
     starts = np.flatnonzero(np.diff(values, prepend=-1))
     return np.column_stack([values[starts], np.diff(starts, append=len(values))]).tolist()
 
 
-def _from_runs(runs: list[list[int]]) -> pa.Array:
-    values = np.repeat(*np.array(runs, np.int64).reshape(-1, 2).T)
-    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(values)])
+# PyArrow's usual conversions to and from NumPy import pandas, which alone would
+# make `framesift info` take 40% longer. These two go around them.
+
+
+def numbers(column: pa.ChunkedArray, dtype: str = "int64") -> np.ndarray:
+    """Of whole numbers or flags; -1 where there is none."""
+    if column.null_count:
+        values = np.full(len(column), -1, dtype)
+        values[numbers(column.is_valid(), "int8").view(bool)] = numbers(column.drop_null(), dtype)
+        return values
+    chunks = [np.from_dlpack(chunk) for chunk in column.cast(dtype).chunks if len(chunk)]
+    return np.concatenate([np.empty(0, dtype), *chunks])
+
+
+def as_column(values: np.ndarray) -> pa.Array:
+    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(np.ascontiguousarray(values, np.int64))])

@@ -1,12 +1,12 @@
-"""Reading an array's rows straight from its shard files.
+"""An array's rows, straight to and from its shard files.
 
-Zarr's own reader hands out fill values for a missing file, and its indexing costs more than the decoding does.
+Zarr's own reader hands out fill values for a missing file, and its indexing costs more than the codecs do.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numcodecs import CRC32C, VLenUTF8, Zstd
@@ -15,6 +15,7 @@ from framesift.schemas.io import Folder, in_parallel
 from framesift.schemas.store.arrays import ArrayLayout
 
 Item = TypeVar("Item")
+Chunk = bytes | memoryview  # as in its file, with any label
 
 BYTES_A_THREAD = 2**22  # less than this is decoded sooner than a thread is started and handed the GIL
 
@@ -31,31 +32,45 @@ class ArrayReader:
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """Raises BadBytesError or FileNotFoundError. Each run of neighbours in a shard is one request."""
-        size = self.layout.shard_size
         values = np.empty((len(rows), *self.layout.row_shape), self.layout.dtype)
-        order = np.argsort(rows)
-        ends = (np.diff(rows[order]) != 1) | (rows[order][1:] % size == 0)
-        runs = [run for run in np.split(order, np.flatnonzero(ends) + 1) if len(run)]
 
         def read(run: np.ndarray) -> None:
-            shard, first = divmod(int(rows[run[0]]), size)
-            key = f"{self.name}/{self.layout.key(shard)}"
+            key, first = self._start_of(rows[run[0]])
             if self.layout.is_stream:
-                self._read_chunks(key, first, [values[position] for position in run])
+                for position, chunk in zip(run, self._read_chunks(key, first, len(run)), strict=True):
+                    decompress(chunk, values[position])
             else:
                 values[run] = decode_whole(self.layout, self.folder.read(key))[first : first + len(run)]
 
-        on_threads(self.folder, read, runs, values.nbytes)
+        on_threads(self.folder, read, self._runs(rows), values.nbytes)
         return values
 
-    def _read_chunks(self, key: str, first: int, into: Sequence[np.ndarray]) -> None:
-        places = self.places(key)[first : first + len(into)].tolist()
+    def chunks(self, rows: np.ndarray) -> list[Chunk]:
+        """A stream's rows as they are in their files, unchecked."""
+        found: dict[int, Chunk] = {}
+
+        def read(run: np.ndarray) -> None:
+            found.update(zip(run.tolist(), self._read_chunks(*self._start_of(rows[run[0]]), len(run)), strict=True))
+
+        on_threads(self.folder, read, self._runs(rows), 0)
+        return [found[position] for position in range(len(rows))]
+
+    def _runs(self, rows: np.ndarray) -> list[np.ndarray]:
+        order = np.argsort(rows)
+        ends = (np.diff(rows[order]) != 1) | (rows[order][1:] % self.layout.shard_size == 0)
+        return [run for run in np.split(order, np.flatnonzero(ends) + 1) if len(run)]
+
+    def _start_of(self, row: int) -> tuple[str, int]:
+        shard, first = divmod(int(row), self.layout.shard_size)
+        return f"{self.name}/{self.layout.key(shard)}", first
+
+    def _read_chunks(self, key: str, first: int, count: int) -> list[memoryview]:
+        places = self.places(key)[first : first + count].tolist()
         start, end = min(offset for offset, _ in places), max(map(sum, places))
         if start < 0:
             raise BadBytesError(f"{key} lacks a chunk")
         data = memoryview(self.folder.read(key, start, end))
-        for row, (offset, length) in zip(into, places, strict=True):
-            decompress(data[offset - start :][:length], row)
+        return [data[offset - start :][:length] for offset, length in places]
 
     def _read_places(self, key: str) -> np.ndarray:
         size = self.folder.size_of(key)  # not every server understands a range that counts from the end
@@ -72,6 +87,41 @@ def on_threads(folder: Folder, read: Callable[[Item], None], items: Sequence[Ite
         in_parallel(read_each, [items[start::threads] for start in range(threads)])
     else:
         read_each(items)
+
+
+def encode_rows(layout: ArrayLayout, rows: np.ndarray | Sequence[Any]) -> bytes:
+    """The file of a shard that starts with these rows. Not for timelines."""
+    if layout.is_stream:
+        return join_chunks(layout, {place: [compress(np.asarray(row, layout.dtype))] for place, row in enumerate(rows)})
+    values = np.full(
+        (layout.shard_size, *layout.row_shape), layout.fill, "O" if layout.dtype == "str" else layout.dtype
+    )
+    values[: len(rows)] = rows
+    if layout.dtype == "bool":
+        return with_checksum(values.tobytes())
+    return compress(VLenUTF8().encode(values) if layout.dtype == "str" else values)
+
+
+def join_chunks(layout: ArrayLayout, rows: Mapping[int, Iterable[Chunk]]) -> bytes:
+    """A file, from the chunks of each place in the shard. A video's lie together, so a span of it is one request."""
+    index = np.full((layout.shard_size, layout.chunks_a_row, 2), -1, "<i8")
+    chunks, offset = [], 0
+    for place in sorted(rows):
+        for number, chunk in enumerate(rows[place]):
+            index[place, number] = offset, len(chunk) - layout.label_bytes
+            chunks.append(chunk)
+            offset += len(chunk)
+    return b"".join([*chunks, with_checksum(index.tobytes())])
+
+
+def compress(values: np.ndarray | bytes) -> bytes:
+    return with_checksum(
+        Zstd(level=1).encode(np.ascontiguousarray(values) if isinstance(values, np.ndarray) else values)
+    )
+
+
+def with_checksum(payload: bytes) -> bytes:
+    return CRC32C().encode(payload).tobytes()
 
 
 def decode_whole(layout: ArrayLayout, data: bytes) -> np.ndarray:
@@ -114,7 +164,7 @@ def chunk_places(layout: ArrayLayout, index: bytes) -> np.ndarray:
     return np.frombuffer(checked(index), "<i8").reshape(-1, 2)
 
 
-def decompress(chunk: memoryview, into: np.ndarray) -> np.ndarray:
+def decompress(chunk: Chunk, into: np.ndarray) -> np.ndarray:
     try:
         Zstd().decode(checked(chunk), into)
     except ValueError as error:
@@ -122,7 +172,7 @@ def decompress(chunk: memoryview, into: np.ndarray) -> np.ndarray:
     return into
 
 
-def checked(chunk: bytes | memoryview) -> np.ndarray:
+def checked(chunk: Chunk) -> np.ndarray:
     try:
         payload = CRC32C().decode(chunk)
     except (RuntimeError, ValueError) as error:

@@ -4,24 +4,29 @@ A record's checksum is of a whole video, so it can't vouch for a part. Each chun
 that checksum and the chunk's number. The shard's index leaves the labels out, so plain readers never see them.
 """
 
-import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numcodecs import CRC32C, Zstd
 
 from framesift.schemas.features import Samples
 from framesift.schemas.io import Folder
-from framesift.schemas.store.arrays import ArrayLayout
-from framesift.schemas.store.shards import BadBytesError, checked, chunk_places, decompress, index_bytes, on_threads
-
-LABEL = struct.Struct("<II")
-
-Chunk = bytes | memoryview  # as in the file, with its label
+from framesift.schemas.store.arrays import LABEL, ArrayLayout
+from framesift.schemas.store.records import Record
+from framesift.schemas.store.shards import (
+    BadBytesError,
+    Chunk,
+    checked,
+    chunk_places,
+    compress,
+    decompress,
+    index_bytes,
+    join_chunks,
+    on_threads,
+)
 
 
 def labels(layout: ArrayLayout, part: int, samples: int, checksum: int) -> list[bytes]:
@@ -40,19 +45,12 @@ def encode_chunks(layout: ArrayLayout, part: int, video: Samples, checksum: int)
         some = values[number * layout.chunk_samples :][: layout.chunk_samples]
         chunk = np.full(layout.chunk_shape, layout.fill, layout.dtype)
         chunk[: len(some)] = some
-        yield bytes(CRC32C().encode(Zstd(level=1).encode(chunk))) + label
+        yield compress(chunk) + label
 
 
-def join_chunks(layout: ArrayLayout, rows: Mapping[int, Iterable[Chunk]]) -> bytes:
-    """A file, from the chunks of each place in the shard. A video's lie together, so a span of it is one request."""
-    index = np.full((layout.shard_size, layout.chunks_a_row, 2), -1, "<i8")
-    chunks, offset = [], 0
-    for place in sorted(rows):
-        for number, chunk in enumerate(rows[place]):
-            index[place, number] = offset, len(chunk) - LABEL.size
-            chunks.append(chunk)
-            offset += len(chunk)
-    return b"".join([*chunks, bytes(CRC32C().encode(index.tobytes()))])
+def encode_file(layout: ArrayLayout, part: int, videos: Iterable[tuple[Samples, int]]) -> bytes:
+    """From each video's samples and their checksum."""
+    return join_chunks(layout, {place: encode_chunks(layout, part, *video) for place, video in enumerate(videos)})
 
 
 def split_chunks(layout: ArrayLayout, data: bytes) -> Iterator[list[Chunk] | None]:
@@ -110,20 +108,43 @@ class TimelineReader:
         on_threads(self.folder, lambda key: self._read_file(key, by_file[key]), list(by_file), values.nbytes)
         return values
 
+    def chunks(self, part: int, videos: Sequence[Record], position: int) -> list[list[Chunk]]:
+        """Each video's in one of its shard's files, checked. `position` is this array's among the checksums."""
+        by_file: dict[str, dict[int, tuple[bytes, list[Chunk]]]] = defaultdict(dict)
+        found: list[list[Chunk]] = [[] for _ in videos]
+        for video, into in zip(videos, found, strict=True):
+            shard, place = divmod(video.row or 0, self.layout.shard_size)
+            wanted = labels(self.layout, part, video.samples, (video.checksums or [])[position])
+            for slot, label in enumerate(wanted, place * self.layout.chunks_a_row):
+                by_file[f"{self.name}/{self.layout.key(shard, part)}"][slot] = label, into
+
+        def read(key: str) -> None:
+            slots = sorted(by_file[key])
+            for slot, chunk in zip(slots, self._fetch(key, slots, [by_file[key][n][0] for n in slots]), strict=True):
+                checked(chunk[: -LABEL.size])
+                by_file[key][slot][1].append(chunk)
+
+        on_threads(self.folder, read, list(by_file), 0)
+        return found
+
     def _read_file(self, key: str, chunks: list[_WantedChunk]) -> None:
         chunks.sort(key=lambda chunk: chunk.slot)
-        starts, ends = self._ranges(key, np.array([chunk.slot for chunk in chunks]))
         plain = np.empty(self.layout.chunk_shape, self.layout.dtype)
-        gaps = [
-            number for number in range(1, len(chunks)) if starts[number] not in (ends[number - 1], starts[number - 1])
-        ]
-        for first, last in pairwise([0, *gaps, len(chunks)]):
+        fetched = self._fetch(key, [chunk.slot for chunk in chunks], [chunk.label for chunk in chunks])
+        for chunk, found in zip(chunks, fetched, strict=True):
+            decompress(found[: -LABEL.size], plain).take(chunk.samples, 0, chunk.into, "clip")
+
+    def _fetch(self, key: str, slots: list[int], wanted_labels: list[bytes]) -> Iterator[memoryview]:
+        """The slots ascend. Neighbours come in one request."""
+        starts, ends = self._ranges(key, np.array(slots))
+        gaps = [n for n in range(1, len(slots)) if starts[n] not in (ends[n - 1], starts[n - 1])]
+        for first, last in pairwise([0, *gaps, len(slots)]):
             data = memoryview(self.folder.read(key, starts[first], ends[last - 1]))
-            for chunk, start, end in zip(chunks[first:last], starts[first:last], ends[first:last], strict=True):
-                found = data[start - starts[first] : end - starts[first]]
-                if label_of(found) != chunk.label:
+            for number in range(first, last):
+                found = data[starts[number] - starts[first] : ends[number] - starts[first]]
+                if label_of(found) != wanted_labels[number]:
                     raise BadBytesError(f"{key} has another chunk in the place of one")
-                decompress(found[: -LABEL.size], plain).take(chunk.samples, 0, chunk.into, "clip")
+                yield found
 
     def _ranges(self, key: str, slots: np.ndarray) -> tuple[list[int], list[int]]:
         """The index may be larger than the chunks that are wanted, so only their stretch is read. Labels check it."""

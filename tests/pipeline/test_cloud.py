@@ -11,7 +11,7 @@ from framesift.pipeline import extract, search
 from framesift.pipeline.inputs.archives.members import _slot_for
 from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.inputs.sources import content_of
-from framesift.schemas import DamagedStoreError, FramesiftError, open_store, verify
+from framesift.schemas import DamagedStoreError, FramesiftError, copy, open_store, remove, verify
 from framesift.schemas.io.files import locate
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.store.header import SUMMARIES
@@ -19,6 +19,7 @@ from framesift.schemas.store.records import from_parquet
 from framesift.schemas.store.writer import StoreWriter
 from tests.archives import files_in, write_archive, write_frames
 from tests.pipeline.conftest import assert_same
+from tests.schemas.store.care.traces import files_holding
 from tests.servers import cloud_storage, serving_files
 from tests.stores import TIMELINE, new_writer, random_streams, start_job, stored, write_store
 from tests.videos import footage
@@ -187,3 +188,15 @@ def test_credentials_reach_neither_the_store_nor_a_message(videos, expected, tin
     files = [path for path in (tmp_path / "store").rglob("*") if path.is_file()]
     texts = [from_parquet(f.read_bytes()).to_pylist() if f.suffix == ".parquet" else f.read_bytes() for f in files]
     assert "SECRET" not in f"{texts} {caught.value} {capfd.readouterr()} {caplog.text}"
+
+
+@pytest.mark.parametrize("sampler", [None, TIMELINE], ids=["fixed", "timelines"])
+def test_a_store_is_copied_to_a_bucket_and_a_video_is_removed_there(cloud, tmp_path, sampler):
+    videos, url = {name: random_streams(ord(name), {"motion": (16,)}) for name in "abc"}, f"{cloud.url}/{tmp_path.name}"
+    opened = copy(write_store(tmp_path / "store", videos, 2, sampler), url)
+    opened.folder.write("set-aside/motion/c/0/0/0/earlier", opened.folder.read("motion/c/0/0/0"))
+    assert len(files_holding(url, videos["a"])) == 2
+    remove(url, ["a", "c"])
+    assert not files_holding(url, videos["a"], videos["c"]) and verify(url).is_sound
+    assert np.array_equal(opened["b"].motion, videos["b"]["motion"])
+    assert list(copy(url, tmp_path / "back")) == ["b"]

@@ -10,7 +10,7 @@ from framesift.schemas import Record, Store
 from framesift.schemas.clips import Span, file_of, split_clip
 from framesift.schemas.io import redact
 from framesift.schemas.questions.names import spellings
-from framesift.schemas.store.reader import short_names, without_suffix
+from framesift.schemas.store.reader import absence_of, short_names, without_suffix
 
 SAME_TIME = 1e-4  # seconds. Parquet files often hold times as 32-bit floats
 
@@ -41,7 +41,7 @@ class Finder:
             return f"{name!r} could be {' or '.join((ids if len(ids) == len(files) else files)[:5])}. Use the whole id."
         for record in records:
             if record.status != "stored" and _span(record) == span:
-                return f"{record.id} is {record.status}: {record.reason or 'not extracted yet'}"
+                return absence_of(record)
         if clips := [record.id for record in records if _span(record)]:
             return f"{name} (the store has {'other' if span else 'only'} clips of it, such as {clips[0]})"
         if records:
@@ -90,7 +90,7 @@ class Finder:
 
     @cached_property
     def _records(self) -> list[Record]:
-        return self.store.index.records("stored", "rejected", "damaged", "pending")
+        return self.store.index.records()
 
     @cached_property
     def _by_file(self) -> dict[str, list[Record]]:

@@ -9,6 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 from queue import SimpleQueue
 from statistics import mode
 from typing import Any
@@ -61,7 +62,7 @@ class Cluster:
         """Waits for a first worker, refuses any that is unfit, and returns the precision that most would choose."""
         if not plan.todo:
             return "float32"
-        some = plan.todo[:: math.ceil(len(plan.todo) / VIDEOS_LOOKED_FOR)]
+        some = islice(plan.todo, 0, None, math.ceil(len(plan.todo) / VIDEOS_LOOKED_FOR))
         videos = [replace(video, source=plan.private_urls.get(video.id, video.source)) for video in some]
         self.workers = Workers(self.client, Parcel((settings, videos)))
         self._look()

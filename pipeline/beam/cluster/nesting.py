@@ -40,7 +40,7 @@ class LaunchJob(beam.DoFn):
             if job.has_work:
                 cluster.run(job)
             index = finish_job(job)
-        worked_on = plan.ids - {record.id for record in plan.moved}
+        worked_on = set(plan.ids) - {record.id for record in plan.moved}
         return (
             record for record in index.records("stored", "rejected") if record.job in jobs and record.id in worked_on
         )

@@ -55,7 +55,7 @@ def find_videos(inputs: Iterable[Location], root: Location | None = None, rate: 
             + (" ".join(causes) or "A video with an unusual extension is taken when it is named itself, or in a list.")
         )
     likely = {folder for folder, count in pictures.items() if count >= LIKELY_FRAMES}
-    if likely and (likely := likely - set(map(_parent, search.found))):
+    if likely and (likely := likely - set(map(_parent, search.found.urls()))):
         log.warning("Skipped the pictures in folders such as %s. %s", storable(min(likely)), USE_THE_FLAG)
     return search.with_ids()
 
@@ -63,7 +63,7 @@ def find_videos(inputs: Iterable[Location], root: Location | None = None, rate: 
 class Search:
     def __init__(self, root: str | None, rate: float | None) -> None:
         self.root, self.rate, self.sieve = root, rate, Sieve(rate)
-        self.found = self.sieve.videos  # by URL
+        self.found = self.sieve.videos
         self.named_archives: set[str] = set()  # as against those that turned up in a folder
         self.given_ids: dict[str, str] = {}
         self.takes_json = False
@@ -124,11 +124,11 @@ class Search:
 
     def with_ids(self) -> Collection:
         # A folder that is a video itself needs a name below the root.
-        frame_folders = {without_rate(url) for url in self.found if rate_of(url)}
+        frame_folders = {without_rate(url) for url in self.found.urls() if rate_of(url)}
         anchors = {_parent(folder) if folder in frame_folders else folder for folder in self.anchors}
         root = common_parent(anchors) if self.root is None else self.root
-        prefix, videos = storable(root) + "/", self.collection.videos
-        for url in sorted(self.found):
+        prefix = storable(root) + "/"
+        for url, size, version in self.found:
             source, video_id = storable(without_rate(url)), self.given_ids.get(url)
             if video_id is None and source.startswith(prefix):
                 video_id = source.removeprefix(prefix)
@@ -136,12 +136,9 @@ class Search:
                 if self.root is not None:
                     raise UsageError(f"{source} is not below --root {storable(root)}.")
                 video_id = source.rpartition("://")[2]  # inputs on several file systems have no common parent
-            if video_id in videos:
-                raise FramesiftError(
-                    f"{storable(videos[video_id].url)} and {source} would both have the id {video_id!r}. "
-                    "Give each video its own id in a table with the columns path and id."
-                )
-            videos[video_id] = self.found[url]
+            self.collection.listed.append((video_id, url, size, version))
+        if clash := self.collection.shared_id():
+            raise FramesiftError(f"{clash}. Give each video its own id in a table with the columns path and id.")
         self.collection.given_ids = set(self.given_ids.values())
         return self.collection
 
@@ -153,7 +150,7 @@ class Search:
         # An id starts with its archive's name, even where only one member is named.
         is_inside = (inside := splits(file_of(file.url))) and (split_version(file.version)[1] or rate_of(file.url))
         self.anchors.add(_parent(inside[-1][0] if is_inside else file.url))
-        self.found[file.url] = file
+        self.found.add(file)
 
     def _add_clip(self, url: str) -> None:
         (source,) = describe_videos([url])
@@ -182,7 +179,8 @@ class Search:
             self.collection.bad_archives[storable(archive.url)] = inside.problem
         if inside.videos:
             # In a bucket, a file may have the very name of a member that it was unpacked from.
-            self.found.update({url: file for url, file in inside.videos.items() if url not in self.found})
+            for file in inside.videos:
+                self.found.add(file, gives_way=True)
             self.sieve.skipped.update(inside.skipped)
             self.anchors.update([_parent(archive.url)] * is_named)
 
@@ -217,7 +215,7 @@ class Search:
             )
         for entry, file in zip(listed, filter(None, files), strict=True):
             self._add_named(file)
-            if entry.id and file.url not in self.found:
+            if entry.id and file.url in self.named_archives:
                 raise FramesiftError(
                     f"{storable(url)} gives an id to a whole archive ({entry.place}). "
                     "Leave out the ids, or list each video as ARCHIVE/MEMBER."
@@ -230,7 +228,7 @@ class Search:
         search.add(folder)
         search.sieve.add_frame_folders()
         search.add_archives()
-        return list(map(without_rate, search.found))
+        return [without_rate(file.url) for file in search.found]
 
     def _describe(self, urls: list[str]) -> list[Source | None]:
         """What is no video file may be a folder of pictures, or an archive of them."""

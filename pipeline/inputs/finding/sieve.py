@@ -3,8 +3,9 @@
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from fsspec.utils import glob_translate
@@ -15,15 +16,39 @@ from framesift.pipeline.inputs.frame_folders.folders import FrameFolder
 from framesift.pipeline.inputs.frame_folders.order import MAX_STRAYS, is_frame
 from framesift.pipeline.inputs.frame_folders.rates import with_rate, without_rate
 from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, VIDEO_SUFFIXES, is_hidden, path_and_query, suffix_of
-from framesift.schemas.io import in_parallel
+from framesift.schemas.io import Shelf, in_order, in_parallel
 
 DOUBTFUL_SUFFIXES = frozenset(("ts", "mts", "mod", "gif", "ogg"))  # as likely source code, a web page's, or sound
+
+
+class Found:
+    """Videos, each of which counts once, however often it turns up."""
+
+    def __init__(self) -> None:
+        self._added: Shelf[tuple[str, bool, int, str]] = Shelf()
+
+    def __bool__(self) -> bool:
+        return bool(self._added)
+
+    def __iter__(self) -> Iterator[Source]:
+        """In the order of their URLs."""
+        last = None
+        for url, _, size, version in in_order(self._added):
+            if url != last:
+                yield Source(last := url, size, version)
+
+    def add(self, file: Source, gives_way: bool = False) -> None:
+        self._added.append((file.url, gives_way, file.size, file.version))
+
+    def urls(self) -> Iterator[str]:
+        """In any order, and some perhaps twice."""
+        return (added[0] for added in self._added)
 
 
 @dataclass
 class Sieve:
     rate: float | None  # of frame folders, if they are wanted
-    videos: dict[str, Source] = field(default_factory=dict)  # by URL
+    videos: Found = field(default_factory=Found)
     archives: dict[str, Source] = field(default_factory=dict)
     pictures: Counter[str] = field(default_factory=Counter)  # numbered ones, by their folder
     skipped: Counter[str] = field(default_factory=Counter)  # by kind
@@ -32,7 +57,7 @@ class Sieve:
     def add(self, file: Source, relative: str) -> None:
         suffix = None if is_hidden(relative) else suffix_of(relative)
         if suffix in VIDEO_SUFFIXES:
-            self.videos[file.url] = file
+            self.videos.add(file)
         elif suffix in ARCHIVE_SUFFIXES and file.size:
             self.archives[file.url] = file
         elif suffix is None:
@@ -54,14 +79,14 @@ class Sieve:
 
     def take_folders(self, folders: list[tuple[Source, int]]) -> None:
         """A picture or two beside other videos is a preview of them, and no video."""
-        places = {posixpath.dirname(url) for url in (*self.videos, *self.archives, *self.pictures)} if folders else ()
+        places = set(map(posixpath.dirname, chain(self.videos.urls(), self.archives, self.pictures))) if folders else ()
         holding_more = {above for place in places for above in accumulate(place.split("/"), "{}/{}".format)}
         for source, frames in folders:
             folder = without_rate(source.url)
             if not frames or (frames <= MAX_STRAYS and folder in holding_more):
                 frames = 0
             else:
-                self.videos[source.url] = source
+                self.videos.add(source)
             if (strays := self.pictures[folder] - frames) > 0:
                 self.skipped["stray pictures"] += strays
 
@@ -74,8 +99,8 @@ class Loose(NamedTuple):
 
     @staticmethod
     def of(sieve: Sieve) -> "Loose":
-        names = {(posixpath.basename(url), file.size) for url, file in sieve.videos.items()}
-        return Loose(names, set(map(suffix_of, sieve.videos)))
+        names = {(posixpath.basename(file.url), file.size) for file in sieve.videos}
+        return Loose(names, set(map(suffix_of, sieve.videos.urls())))
 
 
 def reason_to_skip(inside: Sieve, is_named: bool, loose: Loose) -> str:

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 from framesift.schemas.errors import DamagedStoreError
 from framesift.schemas.io import Folder
 from framesift.schemas.store import arrays, timelines
+from framesift.schemas.store.arrays import FROM_RECORDS
+from framesift.schemas.store.erasing import removed_ids
 from framesift.schemas.store.header import METADATA, read_header
 from framesift.schemas.store.index import LOG, SNAPSHOT, log_files, read_index, read_log_files, read_snapshot
 from framesift.schemas.store.records import Record
 from framesift.schemas.store.shards import decode_rows
-from framesift.schemas.store.writer import FROM_RECORDS, StoreWriter
+from framesift.schemas.store.writer import StoreWriter
 
 
 class File(NamedTuple):
@@ -32,9 +34,10 @@ class ShardFindings:
     lost: dict[str, str] = field(default_factory=dict)  # stored videos that don't read, with the problem
     bad_files: list[File] = field(default_factory=list)  # those with rows that are wrong or don't decode
     unrecorded: dict[str, int] = field(default_factory=dict)  # rows that were committed, but have lost their record
+    unerased: set[str] = field(default_factory=set)  # removed videos that it still names
 
     def __bool__(self) -> bool:
-        return bool(self.lost or self.bad_files or self.unrecorded)
+        return bool(self.lost or self.bad_files or self.unrecorded or self.unerased)
 
 
 class Inspection:
@@ -48,6 +51,7 @@ class Inspection:
         self.logged_ids: set[str] = set()
         self._read_log()
         self.index = read_index(folder, without=self.bad_log_files)
+        self.removed = removed_ids(self.index)
         self.videos: dict[int, list[Record]] = defaultdict(list)  # stored or marked as damaged, by shard
         for video in self.index.records("stored", "damaged"):
             self.videos[(video.row or 0) // self.writer.header.shard_size].append(video)
@@ -60,6 +64,8 @@ class Inspection:
     def shard(self, shard: int) -> ShardFindings:
         videos = self.videos.get(shard, [])
         found = ShardFindings(shard, unrecorded={} if videos else self._unrecorded(shard))
+        if self.removed:
+            found.unerased = self.removed.intersection(video_id for video_id, _ in self.writer.ids_and_flags(shard))
         for file in self.files(shard, videos):
             key = self.writer.key(*file)
             data = self.folder.read_if_present(key)
@@ -138,15 +144,17 @@ class Inspection:
     def _read_log(self) -> None:
         names = sorted({*log_files(self.folder), *read_snapshot(self.folder)[1]})
         try:
-            tables = list(read_log_files(self.folder, names))
+            self._note(names)
         except DamagedStoreError:
-            tables = []
             for name in names:
                 try:
-                    tables += read_log_files(self.folder, [name])
+                    self._note([name])
                 except DamagedStoreError:
                     self.bad_log_files.append(name)
-        for table in tables:
+
+    def _note(self, log_files: Sequence[str]) -> None:
+        for page in read_log_files(self.folder, log_files):
+            table = page.read()
             self.logged_rows.update(table["row"].drop_null().to_pylist())
             self.logged_ids.update(table["id"].to_pylist())
 
@@ -158,13 +166,13 @@ class Inspection:
             for row, (video_id, is_valid) in enumerate(self.writer.ids_and_flags(shard), first)
             if video_id
             and row not in self.logged_rows
-            and video_id not in self._stored_ids
+            and video_id not in self._settled_ids
             and (is_valid or video_id not in self.logged_ids)
         }
 
     @cached_property
-    def _stored_ids(self) -> set[str]:
-        return set(self.index.where("stored")["id"].to_pylist())
+    def _settled_ids(self) -> set[str]:
+        return set(self.index.ids("stored", "removed"))
 
     def _metadata_of(self, name: str) -> object:
         with suppress(ValueError):

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io import Folder
 from framesift.schemas.store import arrays, records, timelines
+from framesift.schemas.store.arrays import FROM_RECORDS, LABEL
 from framesift.schemas.store.care.inspection import File, Inspection, ShardFindings
+from framesift.schemas.store.care.removal import finish_removals
+from framesift.schemas.store.erasing import SET_ASIDE
 from framesift.schemas.store.header import METADATA
-from framesift.schemas.store.index import LOG, SNAPSHOT, append, job_of, plan_name, read_index, write_snapshot
+from framesift.schemas.store.index import LOG, SNAPSHOT, job_of, read_index, write_snapshot
 from framesift.schemas.store.records import Record
-from framesift.schemas.store.writer import FROM_RECORDS
-
-SET_ASIDE = "set-aside"
+from framesift.schemas.store.shards import encode_rows, join_chunks
 
 
 def mend(look: Inspection, findings: Sequence[ShardFindings], bad_files: Sequence[str]) -> None:
@@ -40,7 +41,7 @@ def mend(look: Inspection, findings: Sequence[ShardFindings], bad_files: Sequenc
     if any(file.endswith(METADATA) for file in bad_files):
         look.writer.write_metadata(look.writer.extent())
     if SNAPSHOT in bad_files:
-        write_snapshot(look.folder, index)
+        write_snapshot(look.folder, index, look.writer.has_timelines)
     look.folder.sweep()
 
 
@@ -61,7 +62,7 @@ def take_back(look: Inspection) -> list[str]:
         restored += [replace(video, status="stored", reason=None) for video in marked]
     if restored:
         _record(look, restored)
-        look.writer.publish()
+        finish_removals(look.writer, look.writer.publish())
     return [video.id for video in restored]
 
 
@@ -77,9 +78,9 @@ def _rebuild(look: Inspection, file: File) -> None:
         else:
             kept |= look.sound_rows(file, videos, _versions(look, file, old))
         if look.is_timeline(file.name):
-            return timelines.join_chunks(layout, kept)
+            return join_chunks(layout, kept)
         blank = np.full(layout.row_shape, layout.fill) if layout.row_shape else layout.fill
-        return layout.encode([kept.get(place, blank) for place in range(layout.shard_size)])
+        return encode_rows(layout, [kept.get(place, blank) for place in range(layout.shard_size)])
 
     _replace(look.folder, look.writer.key(*file), mended)
 
@@ -87,7 +88,7 @@ def _rebuild(look: Inspection, file: File) -> None:
 def _rewrite_log_file(look: Inspection, name: str) -> None:
     """The snapshot has what matters of it, if it is that old. Records that other files repeat do no harm."""
     is_covered = name in look.index.files
-    facts = [fact for fact in records.from_table(look.index.table) if is_covered and fact.job == job_of(name)]
+    facts = [fact for fact in look.index.stream() if is_covered and fact.job == job_of(name)]
     _replace(look.folder, f"{LOG}/{name}", lambda old: records.to_parquet(records.to_table(facts)))
 
 
@@ -124,19 +125,19 @@ def _checksums_in(look: Inspection, file: File) -> dict[int, int]:
     """By place: what the records would say of the rows that are neither damaged nor blank."""
     rows = {place: row for place, row in enumerate(look.rows(file, _read(look, file))) if row is not None and len(row)}
     if look.is_timeline(file.name):
-        return {place: timelines.LABEL.unpack(timelines.label_of(chunks[0]))[0] for place, chunks in rows.items()}
+        return {place: LABEL.unpack(timelines.label_of(chunks[0]))[0] for place, chunks in rows.items()}
     is_stream = file.name in look.writer.header.recipe.streams
     return {place: arrays.checksum(row) for place, row in rows.items() if not is_stream or np.isfinite(row).all()}
 
 
 def _record(look: Inspection, facts: Sequence[Record]) -> None:
-    """A video that a job has stored anew since the inspection is left alone."""
+    """A video that a job has stored anew since the inspection, or that is removed, is left alone."""
     seen = _rows_by_id(video for videos in look.videos.values() for video in videos)
     while facts:
         index = read_index(look.folder)
-        now = _rows_by_id(index.records("stored", "damaged"))
-        facts = [replace(fact, job=index.next_job) for fact in facts if now.get(fact.id) == seen.get(fact.id)]
-        if facts and append(look.folder, plan_name(index.next_job), facts):
+        now, removed = _rows_by_id(index.stream("stored", "damaged")), set(index.ids("removed"))
+        facts = [fact for fact in facts if now.get(fact.id) == seen.get(fact.id) and fact.id not in removed]
+        if facts and look.writer.record(index.next_job, (replace(fact, job=index.next_job) for fact in facts)):
             return
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from framesift.schemas.io import Folder, Location, ahead
 from framesift.schemas.store.care.inspection import Inspection, ShardFindings
+from framesift.schemas.store.care.removal import finish_removals
 from framesift.schemas.store.care.repair import mend, take_back
 from framesift.schemas.store.reader import Store
 
@@ -19,10 +20,11 @@ class Verification:
     damaged: dict[str, str] = field(default_factory=dict)  # what is wrong, by video id
     damaged_files: list[str] = field(default_factory=list)  # those that a repair rebuilds without the videos
     restored: list[str] = field(default_factory=list)  # videos that were marked or had lost their record, and are back
+    half_removed: list[str] = field(default_factory=list)  # videos whose `remove` was stopped before its end
 
     @property
     def is_sound(self) -> bool:
-        return not self.damaged and not self.damaged_files
+        return not (self.damaged or self.damaged_files or self.half_removed)
 
 
 def verify(
@@ -41,7 +43,8 @@ def verify(
         look = Inspection(folder)
         findings, bad_files = _findings(look, [found.shard for found in findings]), look.bad_bookkeeping()
 
-    result = Verification(len(look.index.where("stored")), damaged_files=list(bad_files))
+    result = Verification(look.index.count("stored"), damaged_files=list(bad_files))
+    result.half_removed = sorted({video for found in findings for video in found.unerased})
     for found in findings:
         result.damaged |= found.lost
         result.damaged |= {i: f"it is in row {row}, which no record points to" for i, row in found.unrecorded.items()}
@@ -50,10 +53,12 @@ def verify(
     if repair and not result.is_sound:
         mend(look, findings, bad_files)
         look = Inspection(folder)
-        stored = set(look.index.where("stored")["id"].to_pylist())
+        stored = set(look.index.ids("stored"))
         result.restored += [video for found in findings for video in found.unrecorded if video in stored]
     elif repair:
         look.writer.publish()  # all that a killed repair may have left to do
+    if repair:  # which may have written a file from before a removal
+        finish_removals(look.writer, look.index.refreshed(folder))
     result.damaged |= {video.id: video.reason or "" for video in look.index.records("damaged")}
     if not look.bad_log_files:
         result.restored += _take_back_if_writable(look, repair)
