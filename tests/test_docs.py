@@ -65,6 +65,14 @@ def test_searching(monkeypatch, tmp_path):
     assert names["similar"][0].id == "v00.mp4" and len(names["cars"]) == 2 and Path("hits.png").exists()
 
 
+def test_looking_after_an_archive(capsys, monkeypatch):
+    Path("wanted.txt").write_text("v01.mp4\n")
+    run_commands(monkeypatch, "archive.md")
+    exec(blocks("archive.md", "python")[0], {})
+    output = capsys.readouterr().out
+    assert "1 extracted, 1 already stored" in output and "{'v00.mp4': 'removed', 'v01.mp4': 'stored'}" in output
+
+
 def test_the_recipe_file():
     Path("recipe.toml").write_text(blocks("recipes.md", "toml")[0])
     assert resolver.resolve_recipe("recipe.toml", {}).streams["appearance"].shape == (2, 2, 512)
