@@ -19,6 +19,7 @@ from benchmarks.cases import (
     extraction,
     long_videos,
     sampling,
+    scale,
     search,
     stores,
     training,
@@ -33,7 +34,8 @@ GROUPS = {
         extraction.interfaces, extraction.networks, extraction.start_up, extraction.recipes, extraction.growth,
         clusters.two_workers, clusters.many_workers,
         collections.collections, clips.clips, embeddings.siglip, search.search,
-        sampling.sampling, sampling.long_video, stores.reading, stores.timelines, stores.index, training.training,
+        sampling.sampling, sampling.long_video, stores.reading, stores.timelines, scale.index, scale.ten_million,
+        training.training,
         answers.priors, long_videos.ten_minutes, long_videos.three_hours,
     )
 }  # fmt: skip

@@ -1,20 +1,15 @@
-"""Everything that reads a store, beside plain scripts; and the index as a store grows."""
+"""Everything that reads a store, beside plain scripts."""
 
 import sys
+import time
 
 import numpy as np
+import torch
 import zarr
-from msgspec.structs import replace
 
 from benchmarks.harness import FRAMESIFT, Row, run, seconds
-from framesift.pipeline.inputs.finding.search import find_videos
-from framesift.pipeline.plan.jobs import finish_job, read_tasks, start_job
-from framesift.pipeline.plan.settings import settings_for
-from framesift.pipeline.plan.work import make_plan
+from framesift.models import Dataset
 from framesift.schemas import open_store
-from framesift.schemas.io.folder import Folder
-from framesift.schemas.store import records
-from framesift.schemas.store.index import LOG, commit_name
 from tests.stores import TIMELINE, write_store
 
 VIDEOS = 2000
@@ -41,6 +36,14 @@ for name, array in arrays.items():
         for number, row in enumerate(rows):
             values[number] = array[row].astype("f4")
 """,
+    "copy": """
+group, new = zarr.open_group(source, mode="r"), zarr.open_group(out, mode="w")
+for name, array in group.arrays():
+    like = {key: getattr(array, key) for key in ("shape", "dtype", "chunks", "shards", "compressors", "fill_value")}
+    target = new.create_array(name, **like)
+    for start in range(0, array.shape[0], 64):
+        target[start : start + 64] = array[start : start + 64]
+""",
     "import": """
 import h5py
 for name, key in (("appearance", "resnet_features"), ("motion", "resnext_features")):
@@ -62,19 +65,57 @@ def reading(data, scratch):
     exported = [scratch / f"hcrn/{name}_feat.h5" for name in shapes]
     for name, case, source, command in (
         ("verify", "`verify`", store, ["verify", store]),
+        ("copy", "`copy`", store, ["copy", store, scratch / "copy"]),
         ("npy", "`export --format npy`", store, ["export", store, scratch / "npy", "--format", "npy"]),
         ("hcrn", "`export --format hcrn`", store, ["export", store, scratch / "hcrn", "--ids", "rows"]),
         ("import", "`import`", scratch / "hcrn", ["import", *exported, scratch / "imported"]),
     ):
         theirs = run(sys.executable, "-c", OPENING + PLAIN[name], source, scratch / f"plain-{name}")
         ours = run(*FRAMESIFT, *command)
-        yield Row(f"{case}, {VIDEOS:,} videos", ours.seconds, "s", "plain script", theirs.seconds, "1×", ours.peak_gb)
+        target = "2×" if name == "copy" else "1×"
+        yield Row(f"{case}, {VIDEOS:,} videos", ours.seconds, "s", "plain script", theirs.seconds, target, ours.peak_gb)
 
     opened, plain = open_store(store), zarr.open_group(store, mode="r")
     ids, arrays, rows = list(opened), [plain[name] for name in shapes], rng.permutation(VIDEOS)[:640]
     theirs = seconds(lambda: [array[row] for row in rows for array in arrays])
     ours = seconds(lambda: [opened.read([ids[r] for r in batch], k) for batch in rows.reshape(-1, 32) for k in shapes])
     yield Row("random reads, 32 at a time", len(rows) / ours, "videos/s", "plain zarr", len(rows) / theirs)
+    yield _shuffled(opened, plain)
+    yield _writing(some, plain, scratch)
+
+
+def _shuffled(store, plain):
+    class Plain(torch.utils.data.Dataset):
+        arrays = [(name, plain[name]) for name in store.recipe.streams]  # noqa: RUF012
+
+        def __len__(self):
+            return VIDEOS
+
+        def __getitem__(self, row):
+            return {name: torch.from_numpy(array[row]).float() for name, array in self.arrays}
+
+    def rate(dataset):
+        batches = torch.utils.data.DataLoader(dataset, 32, shuffle=True)
+        return VIDEOS / seconds(lambda: [len(batch) for batch in batches])
+
+    return Row("`Dataset`, shuffled", rate(Dataset(store)), "videos/s", "plain zarr", rate(Plain()), "2×")
+
+
+def _writing(some, plain, scratch):
+    def processor_milliseconds(call):
+        start = time.process_time()
+        call()
+        return 1000 * (time.process_time() - start) / 640
+
+    def with_zarr():
+        for name in some[0]:
+            like = {key: getattr(plain[name], key) for key in ("shape", "dtype", "chunks", "shards", "compressors")}
+            array = zarr.create_array(scratch / f"written-{name}", **like)
+            for start in range(0, 640, 64):
+                array[start : start + 64] = np.stack([some[number % 16][name] for number in range(64)])
+
+    ours = processor_milliseconds(lambda: write_store(scratch / "written", {f"{n}": some[n % 16] for n in range(640)}))
+    return Row("processor time to write a video", ours, "ms", "plain zarr", processor_milliseconds(with_zarr))
 
 
 def timelines(data, scratch):
@@ -97,40 +138,3 @@ def timelines(data, scratch):
     theirs = seconds(lambda: [len(plain[row, :3600]) for row in range(20)])
     ours = seconds(lambda: [len(block.values) for block in store.blocks("appearance")])
     yield Row("every sample of 20 timelines", 72_000 / ours, "samples/s", "plain zarr", 72_000 / theirs, "1×")
-
-
-def index(data, scratch):
-    """The videos are empty files, and the commits hold records but no features: none of these steps reads either."""
-    for count in (10_000, 100_000, 1_000_000):
-        videos, store = scratch / f"videos{count}", scratch / f"store{count}"
-        for number in range(count):
-            if number % 1000 == 0:
-                (folder := videos / f"{number // 1000:04d}").mkdir(parents=True)
-            (folder / f"video{number}.mp4").touch()
-        yield from _index_rows(count, videos, store)
-
-
-def _index_rows(count, videos, store):
-    folder, options, started = Folder(store), {"recipe": "quick"}, []
-
-    def plan():
-        work = make_plan(find_videos([videos]), folder, options)
-        started.extend(start_job(folder, work, settings_for(folder, options), "float32", None))
-
-    planning = seconds(plan)
-    job, done = started[0], {"status": "stored", "shard": None, "frames": 250, "duration": 10.0, "precision": "float32"}
-    started.clear()
-    for task in read_tasks(job.store, job.number, {}):
-        numbered = enumerate(task.videos, task.shard * 64)
-        facts = [replace(v, **done, row=row, content_hash=f"{row:064x}", checksums=[row] * 4) for row, v in numbered]
-        (store / LOG / commit_name(job.number, task.shard, 0)).write_bytes(records.to_parquet(records.to_table(facts)))
-    midway = seconds(lambda: open_store(store).record("0000/video0.mp4"))
-    finish_job(job)
-    opening = seconds(lambda: open_store(store).record("0000/video0.mp4"))
-    rerun = run(*FRAMESIFT, "extract", videos, store)
-    assert rerun.output.startswith(f"0 extracted, {count} already stored")
-    target = "2 s" if count == 100_000 else ""
-    yield Row(f"{count:,} videos: list and plan", planning, "s")
-    yield Row(f"{count:,} videos: open", opening, "s", target=target)
-    yield Row(f"{count:,} videos: open while a job runs", midway, "s", target=target)
-    yield Row(f"{count:,} videos: `extract` with nothing to do", rerun.seconds, "s", peak_gb=rerun.peak_gb)
