@@ -6,10 +6,15 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from framesift.schemas import Store, UsageError
 from framesift.schemas.io import Location
 from framesift.schemas.store.reader import as_store
+
+
+class _Item(dict[str, Any]):
+    """A type of its own, by which a DataLoader's default `collate_fn` finds ours."""
 
 
 class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
@@ -56,18 +61,30 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
             for values in tensors.values():
                 values[~mask] = 0
             tensors["mask"] = mask
-        return [{"id": video} | {name: rows[i] for name, rows in tensors.items()} for i, video in enumerate(ids)]
+        return [_Item({"id": video} | {name: rows[i] for name, rows in tensors.items()}) for i, video in enumerate(ids)]
 
     @staticmethod
     def collate(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        """A `collate_fn` that pads. It is needed only behind a wrapper that takes one item at a time."""
+        """A `collate_fn` that pads. It is needed only behind a wrapper that makes items of its own."""
 
         def join(values: list[Any]) -> Any:
-            has_samples = isinstance(values[0], torch.Tensor) and values[0].ndim
-            return pad_sequence(values, batch_first=True) if has_samples else default_collate(values)
+            if not isinstance(values[0], torch.Tensor) or not values[0].ndim:
+                return default_collate(values)
+            return values[0]._base if _are_rows_of_one(values) else pad_sequence(values, batch_first=True)
 
         return {name: join([item[name] for item in items]) for name in items[0]}
 
     def _read(self, ids: list[str], name: str) -> torch.Tensor:
         values = torch.from_numpy(self.store.read(ids, name, self.samples))
         return values.to(self.dtype) if name in self.store.recipe.streams else values
+
+
+def _are_rows_of_one(values: Sequence[torch.Tensor]) -> bool:
+    """Then the batch is there already, and stacking would take as long again as converting did."""
+    whole = values[0]._base
+    if whole is None or whole.shape != (len(values), *values[0].shape) or any(row.requires_grad for row in values):
+        return False
+    return all(row._base is whole and row.is_set_to(own) for row, own in zip(values, whole, strict=True))
+
+
+default_collate_fn_map[_Item] = lambda items, collate_fn_map: Dataset.collate(items)

@@ -33,7 +33,7 @@ class Originals:
 
     def __init__(self, store: Store, root: Location | None = None) -> None:
         self.store = store
-        known = store.index.where("stored", "rejected", "damaged", "pending")
+        known = store.index.where(columns=["id", "source"])
         self.urls = dict(zip(known["id"].to_pylist(), map(from_storable, known["source"].to_pylist()), strict=True))
         if root is not None:
             self.urls = moved_to(self.urls, absolute(root).rstrip("/"))

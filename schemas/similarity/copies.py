@@ -70,5 +70,5 @@ def _groups(
 
 
 def _by_row(store: Store, ids: Iterable[str]) -> pa.Table:
-    stored = store.index.where("stored").select(["id", "row", "content_hash", "duration"])
+    stored = store.index.where("stored", columns=["id", "row", "content_hash", "duration"])
     return stored.filter(pc.is_in(stored["id"], pa.array(list(ids), pa.large_string()))).sort_by("row")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 import zarr
-from torch.utils.data import ConcatDataset, DataLoader
+from torch.utils.data import ConcatDataset, DataLoader, default_collate
 
 from framesift.models import Dataset
 from framesift.schemas import UnknownVideoError, UsageError
@@ -41,6 +41,15 @@ def test_some_videos_and_some_streams(small_store):
         Dataset(small_store, ["ghost"])
     with pytest.raises(UsageError, match="no stream 'audio'"):
         Dataset(small_store, streams=["audio"])
+
+
+def test_items_that_were_changed_or_reordered_are_batched_as_they_are(small_store):
+    items = Dataset(small_store).__getitems__([0, 1, 2])
+    items[1]["motion"] = items[1]["motion"] + 1
+    for some in (items, items[::-1], items[:2]):
+        batch = default_collate(some)
+        for name in ("appearance", "motion"):
+            assert torch.equal(batch[name], torch.stack([item[name] for item in some]))
 
 
 def test_timelines_are_padded_and_masked(tmp_path):

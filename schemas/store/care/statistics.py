@@ -41,7 +41,7 @@ def rejects_by_reason(store: Store) -> list[tuple[str, list[str]]]:
 
 def durations(store: Store) -> np.ndarray:
     """Of the stored videos, in seconds. Imported ones have none."""
-    seconds = store.index.where("stored")["duration"].drop_null().to_numpy()
+    seconds = store.index.where("stored", columns=["duration"])["duration"].drop_null().to_numpy()
     return seconds[np.isfinite(seconds)]
 
 
