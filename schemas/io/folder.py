@@ -123,7 +123,8 @@ class Folder:
     def files(self, subfolder: str) -> list[str]:
         """The names of those at any depth in it."""
         filesystem, path = self.locate(subfolder)
-        return [f"{subfolder}{file.removeprefix(path)}" for file in filesystem.find(path) if file.rstrip("/") != path]
+        below = (file for file in filesystem.find(path) if file.startswith(f"{path}/") and not file.endswith("/"))
+        return [subfolder + file.removeprefix(path) for file in below]
 
     def delete_all(self, subfolder: str) -> None:
         in_parallel(self.delete, self.files(subfolder))

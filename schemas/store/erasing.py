@@ -7,6 +7,7 @@ is left to do. An id is blanked last, so what a kill leaves undone can be found.
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 
@@ -46,14 +47,15 @@ class Eraser:
     def repaired_shards(self) -> set[int]:
         return self._shards_below(f"{SET_ASIDE}/{name}/c" for name in self.layouts)
 
-    def naming(self, shards: Collection[int], removed: set[str], or_nothing: bool = False) -> set[int]:
-        """Those that name a removed video; and with `or_nothing`, those that can't say what they hold."""
+    def suspects(self, removed: set[str]) -> set[int]:
+        """The shards that name a removed video, or can't say what they hold."""
 
-        def is_wanted(shard: int) -> bool:
+        def is_suspect(shard: int) -> bool:
             ids = self._ids(shard)
-            return or_nothing if ids is None else not removed.isdisjoint(ids)
+            return ids is None or not removed.isdisjoint(ids)
 
-        return {shard for shard, found in zip(shards, in_parallel(is_wanted, shards), strict=True) if found}
+        shards = self.all_shards()
+        return set(compress(shards, in_parallel(is_suspect, shards)))
 
     def erase(self, shards: Collection[int], index: Index) -> None:
         """Leaves in them the rows of current videos, and those that have the id of a video that is not removed."""
@@ -68,8 +70,7 @@ class Eraser:
             for row in rows[np.isin(rows // self.size, left)].tolist():
                 current[row // self.size].add(row % self.size)
             work = [(shard, names, removed, current[shard], unreadable) for shard, names in zip(left, ids, strict=True)]
-            changed = list(ahead(lambda item: self._erase_once(*item), work, depth=4))
-            left = [shard for shard, has_changed in zip(left, changed, strict=True) if has_changed]
+            left = list(compress(left, list(ahead(lambda item: self._erase_once(*item), work, depth=4))))
         if unreadable:
             raise DamagedStoreError(
                 f"{self.folder}/{min(unreadable)} is damaged, so a removed video can't be told from the others in it. "

@@ -71,6 +71,13 @@ class Index:
         has_changed[stored[stored < self.published]] = False
         return rows[has_changed]
 
+    def former_rows(self, ids: Collection[str]) -> np.ndarray:
+        """Those that these videos have lost since the snapshot, or were given in vain."""
+        is_former = self.log.numbers("row") >= 0
+        is_former[self.holding] = False
+        former = self.log.take(np.flatnonzero(is_former), ["id", "row"])
+        return records.numbers(former["row"])[[video_id in ids for video_id in former["id"].to_pylist()]]
+
     def places(self, *statuses: Status) -> np.ndarray:
         return self.holding[has_status(self.statuses, *statuses or STATUSES)]
 

@@ -144,12 +144,14 @@ class StoreWriter:
         in_use = self.shards_in_use(index)
         self.grow(max(in_use, default=-1) + 1, int(index.numbers("samples").max(initial=0)))
         # A shard that no record points to can still have flags, if its commit was lost.
-        changed = self._shards_of(index.unpublished_rows) | (self.claimed() - in_use)
-        self.write_valid(index, changed)
+        unused = self.claimed() - in_use
+        self.write_valid(index, self._shards_of(index.unpublished_rows) | unused)
         self.folder.sweep()
-        if removed := removed_ids(index):  # a writer may have been killed just after it wrote one of them
+        if removed := removed_ids(index):  # a writer may have been killed between writing one of them and looking
             with suppress(DamagedStoreError):  # `verify` and `remove` report it
-                self.erase(self.eraser.naming(changed, removed), index)
+                self.erase(
+                    self._shards_of(index.former_rows(removed)) | set(filter(self._is_unfinished, unused)), index
+                )
         write_snapshot(self.folder, index, self.has_timelines)
         return index
 
@@ -228,6 +230,9 @@ class StoreWriter:
 
     def _shards_of(self, rows: np.ndarray) -> set[int]:
         return set(np.unique(rows // self.header.shard_size).tolist())
+
+    def _is_unfinished(self, shard: int) -> bool:
+        return not self.folder.has(self.key("valid", shard)) and self.folder.has(self.key("video_id", shard))
 
     def _removed_since(self, job: int) -> set[str]:
         later = [number for number in map(int, filter(str.isdigit, self.folder.names(REMOVALS))) if number > job]

@@ -9,7 +9,7 @@ from framesift.schemas.io import Folder, Location
 from framesift.schemas.store.care.listing import ids_named
 from framesift.schemas.store.erasing import removed_ids
 from framesift.schemas.store.header import SUMMARIES, read_header
-from framesift.schemas.store.index import Index, read_index, read_records
+from framesift.schemas.store.index import Index, log_files, read_index, read_records
 from framesift.schemas.store.reader import Store
 from framesift.schemas.store.records import Record
 from framesift.schemas.store.writer import StoreWriter
@@ -43,6 +43,7 @@ def remove(
         return plan
     while facts := _removals(index := index.refreshed(folder), wanted):
         writer.record(index.next_job, facts, has_removals=True)
+    # A removal that was stopped may have written back a file after another had blanked the ids in its shard.
     finish_removals(writer, index, _shards_that_held(set(plan.already_removed), writer, index))
     writer.publish()
     return plan
@@ -52,18 +53,20 @@ def finish_removals(writer: StoreWriter, index: Index, also: Iterable[int] = ())
     """Looks into every shard, since replaced rows and those of repeated attempts are in no record that holds."""
     if not (removed := removed_ids(index)):
         return
-    suspects = writer.eraser.naming(writer.eraser.all_shards(), removed, or_nothing=True)
+    suspects = writer.eraser.suspects(removed)
+    if repaired := writer.eraser.repaired_shards():  # a repair rebuilds ids, and sets files aside at any time
+        suspects |= repaired & _shards_that_held(removed, writer, index)
     writer.raise_format()
     writer.folder.delete_all(SUMMARIES)
     writer.folder.sweep()
-    writer.erase({*suspects, *writer.eraser.repaired_shards(), *also}, index)
+    writer.erase(suspects.union(also), index)
 
 
 def _shards_that_held(ids: set[str], writer: StoreWriter, index: Index) -> set[int]:
-    """Or may have. A removal that was stopped may have written back a file after another had blanked its ids."""
+    """Or may have, by the whole log, whatever ids they show now."""
     if not ids:
         return set()
-    rows = (fact.row for fact in read_records(writer.folder, sorted(index.files)) if fact.id in ids)
+    rows = (fact.row for fact in read_records(writer.folder, log_files(writer.folder)) if fact.id in ids)
     unused = writer.eraser.all_shards() - writer.shards_in_use(index)
     return unused | {row // writer.header.shard_size for row in rows if row is not None}
 

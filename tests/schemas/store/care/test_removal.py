@@ -118,6 +118,25 @@ def test_a_running_job_neither_brings_a_video_back_nor_loses_another(tmp_path, s
     assert not files_holding(tmp_path / "store", VIDEOS["b"]) and list(open_store(tmp_path / "store")) == ["a", "c"]
 
 
+def test_what_a_job_wrote_just_before_it_was_killed_goes_when_it_resumes(tmp_path, monkeypatch):
+    job, (task,) = start_job(writer := new_writer(tmp_path, recipe_for(SHAPES)), list("ab"))
+
+    def slowly(*arguments, real=writer._encode):
+        if arguments[1] == "motion":
+            remove(tmp_path, "b")
+            monkeypatch.setattr("framesift.schemas.store.writer.append", lambda *arguments: die())
+        return real(*arguments)
+
+    monkeypatch.setattr(writer, "_encode", slowly)
+    with pytest.raises(Killed):
+        writer.commit(job, task, [stored(name, VIDEOS[name]) for name in "ab"])
+    monkeypatch.undo()
+    assert files_holding(tmp_path, VIDEOS["b"])
+    start_job(writer, ["a"])
+    writer.publish()
+    assert not files_holding(tmp_path, VIDEOS["b"])
+
+
 def test_a_repair_does_not_bring_a_video_back(path):
     flip(path / SHARD, 0.01)
     for copy in each_moment(path, lambda path: verify(path, repair=True), lambda path: remove(path, "b")):
@@ -143,6 +162,13 @@ def test_features_that_no_id_names_go_too(path):
     remove(path, "b")
     assert not files_holding(path, VIDEOS["b"])
     assert_holds_just(path, without("b"))
+
+
+def test_what_was_set_aside_for_other_videos_stays(path):
+    (path / SHARD).write_bytes(damaged := (path / SHARD).read_bytes()[:-1])
+    verify(path, repair=True)
+    remove(path, "d")
+    assert [copy.read_bytes() for copy in (path / "set-aside" / SHARD).iterdir()] == [damaged]
 
 
 def test_a_damaged_file_with_other_videos_in_it_waits_for_a_repair(path):
