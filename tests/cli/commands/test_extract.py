@@ -38,7 +38,7 @@ def test_extract_info_and_verify(framesift, tiny, tmp_path):
         ("extract videos store --recipe quick --device cuda:99", 1, "cuda:99 was asked for"),
         ("extract videos store --appearance none --motion-weights gone.pth", 1, "--recipe quick"),
         ("extract videos store --appearance none --motion-weights videos/v00.mp4", 1, "not a file of weights"),
-        ("info videos", 1, "not a framesift store.\nUsage: framesift info STORE\n"),
+        ("info videos", 1, "not a framesift store.\nUsage: framesift info STORE"),
         ("evaluate videos store", 1, "Usage: framesift evaluate RUN_DIR STORE QUESTIONS"),
         ("extract videos store --skip-missing", 2, "is for --from"),
         ("info store", 1, "no store at"),

@@ -89,7 +89,7 @@ def test_scores_loss_and_gradients_match_the_papers_equations(case):
 
 sentences = st.lists(st.integers(1, WORDS - 1), min_size=1, max_size=9)
 examples = st.builds(
-    Example, st.sampled_from("xyz"), sentences, st.lists(sentences, min_size=2, max_size=4), st.just(0)
+    Example, st.sampled_from("xyz"), sentences, st.lists(sentences, min_size=2, max_size=4), st.just(0), st.just(())
 )
 
 

@@ -25,6 +25,6 @@ def test_training_is_the_same_whether_or_not_graphs_work(
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # its LSTM has state that the stand-in can't replay
     run = train(small_store, make_questions(), tmp_path, device="cuda", **SETTINGS)
     assert [epoch.train_loss for epoch in run.history] == pytest.approx(plain_losses, rel=1e-3)
-    assert caplog.text.count("without CUDA graphs") == len(fails)
+    assert caplog.text.count("without CUDA graphs") == 2 * len(fails)  # the blind prior, then the model
     assert gpu.counts["capture"] and bool(gpu.counts["replay"]) == ("capture" not in fails)
     assert gpu.generator.graphsafe_set_state.called == ("capture" in fails)
