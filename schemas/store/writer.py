@@ -43,6 +43,7 @@ from framesift.schemas.store.shards import decode_rows, encode_rows
 CLAIMS = "claims"
 SAMPLES_CLAIM = "samples-"  # then a number: the arrays must be that long for some timeline
 REMOVALS = "removals"  # has an empty file for each job that records any, so that writers needn't read the index
+LATEST_REMOVAL = f"{REMOVALS}/latest"  # a token that changes with each, so that they needn't list that folder either
 
 FileMaker = Callable[[str, int, Sequence[Record]], bytes]  # from an array's name, a part, and the videos of a shard
 
@@ -72,6 +73,7 @@ class StoreWriter:
         self.has_timelines = header.recipe.sampler.is_timeline
         self.none_valid = encode_rows(self.layouts["valid"], [])
         self.eraser = Eraser(folder, header)
+        self._removal_jobs: dict[bytes | None, list[int]] = {None: []}  # as listed at each token
         self._removed_by: dict[int, set[str]] = {}
 
     def free_shards(self, index: Index) -> Iterator[int]:
@@ -84,6 +86,7 @@ class StoreWriter:
         self.folder.check_creates_are_exclusive()
         if has_removals:
             self.folder.write(f"{REMOVALS}/{job}", b"")
+            self.folder.write(LATEST_REMOVAL, uuid.uuid4().hex.encode())
             self.raise_format()
         return append(self.folder, plan_name(job), facts, self.has_timelines)
 
@@ -148,10 +151,9 @@ class StoreWriter:
         self.write_valid(index, self._shards_of(index.unpublished_rows) | unused)
         self.folder.sweep()
         if removed := removed_ids(index):  # a writer may have been killed between writing one of them and looking
+            unfinished = filter(self._is_unfinished, unused)
             with suppress(DamagedStoreError):  # `verify` and `remove` report it
-                self.erase(
-                    self._shards_of(index.former_rows(removed)) | set(filter(self._is_unfinished, unused)), index
-                )
+                self.erase(self._shards_of(index.former_rows(removed)).union(unfinished), index)
         write_snapshot(self.folder, index, self.has_timelines)
         return index
 
@@ -180,7 +182,7 @@ class StoreWriter:
         # With a consolidated copy, readers see all arrays grow at once, and don't list the log and warn about it.
         members = {name: json.loads(data) for name, data in metadata.items()}
         consolidated = {"kind": "inline", "must_understand": False, "metadata": members}
-        group = self.header.group_metadata(bool(self.folder.names(REMOVALS))) | {"consolidated_metadata": consolidated}
+        group = self.header.group_metadata(self.folder.has(LATEST_REMOVAL)) | {"consolidated_metadata": consolidated}
         self.folder.write(METADATA, json.dumps(group, indent=2).encode())
 
     def write_valid(self, index: Index, shards: set[int]) -> None:
@@ -235,7 +237,9 @@ class StoreWriter:
         return not self.folder.has(self.key("valid", shard)) and self.folder.has(self.key("video_id", shard))
 
     def _removed_since(self, job: int) -> set[str]:
-        later = [number for number in map(int, filter(str.isdigit, self.folder.names(REMOVALS))) if number > job]
+        if (token := self.folder.read_if_present(LATEST_REMOVAL)) not in self._removal_jobs:
+            self._removal_jobs[token] = list(map(int, filter(str.isdigit, self.folder.names(REMOVALS))))
+        later = [number for number in self._removal_jobs[token] if number > job]
         for number in later:
             if number not in self._removed_by and self.folder.has(f"{LOG}/{plan_name(number)}"):
                 facts = read_records(self.folder, [plan_name(number)])

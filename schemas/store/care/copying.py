@@ -2,6 +2,7 @@
 
 import heapq
 import logging
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -147,6 +148,8 @@ class _Work:
             elif record.status == "rejected" and "rejected" not in had:
                 self.rejected.append(record)
                 had -= {"pending"}
+            elif record.status == "damaged" and "stored" in had:
+                continue  # it was copied while it was sound
             elif record.status in ("pending", "damaged") and "pending" not in had:
                 self.pending.append(replace(record, status="pending", shard=None, row=None, checksums=None, samples=0))
                 had.add("pending")
@@ -191,13 +194,10 @@ def _copy_features(
     if not videos:
         return
     ordered = Shelf(in_order(videos, lambda video: (video[0], video[1].row)))
-
+    needed = math.ceil(len(videos) / writer.header.shard_size)
     while True:
         index = writer.publish()
-        job, shards = (
-            index.next_job,
-            list(islice(writer.free_shards(index), -(-len(videos) // writer.header.shard_size))),
-        )
+        job, shards = index.next_job, list(islice(writer.free_shards(index), needed))
         planned = (Record(video.id, "pending", video.source, video.size, video.version, job) for _, video in ordered)
         if writer.record(job, planned):
             break
