@@ -8,20 +8,22 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from threading import Lock
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from framesift.pipeline.beam import checks
 from framesift.pipeline.beam.runners import Runner, choose_runner, run_job
 from framesift.pipeline.plan.jobs import finish_job, start_job
 from framesift.pipeline.plan.options import ExtractOptions
-from framesift.pipeline.plan.settings import checked, settings_for
+from framesift.pipeline.plan.settings import WorkerSettings, checked, settings_for, unchanged_settings
 from framesift.pipeline.plan.work import JobPlan, list_videos, make_plan
-from framesift.pipeline.worker.extractor import Extractor
-from framesift.pipeline.worker.trial import Estimate, estimate
 from framesift.schemas import FramesiftError, Record, UsageError
 from framesift.schemas.io import Folder, Location
 from framesift.schemas.store.erasing import removed_ids
 from framesift.schemas.store.index import Index, read_index
+
+if TYPE_CHECKING:  # these import torch, which takes longer than all of a job with nothing to do
+    from framesift.pipeline.worker.extractor import Extractor
+    from framesift.pipeline.worker.trial import Estimate
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Report:
     stage_seconds: dict[str, float] = field(default_factory=dict)  # summed over threads and processes, which overlap
     submitted: int = 0  # handed to a job that we didn't wait for
     dry_run: dict[str, Any] | None = None  # the options of the job that Beam's own --dry_run=True built
-    estimate: Estimate | None = None  # what `dry_run=True` found
+    estimate: "Estimate | None" = None  # what `dry_run=True` found
 
 
 def extract(
@@ -75,11 +77,9 @@ def extract(
 
     with runner.connect() as cluster:
         # List and plan. Nothing is written until the inputs, the recipe, the weights and the workers have proved good.
-        collection = list_videos(folder, inputs, options)
-        settings = settings_for(folder, options)
-        plan = make_plan(collection, folder, options)
+        settings, plan = _planned(folder, inputs, options)
         tally = _ProgressTally(on_progress)
-        with Extractor(settings, tally.add) if plan.todo and runner.is_in_process else nullcontext() as extractor:
+        with _extractor(settings, tally) if plan.todo and runner.is_in_process else nullcontext() as extractor:
             precision = extractor.load_networks() if extractor else checks.check_work(runner, settings, plan)
             if cluster:
                 precision = cluster.check(settings, plan)
@@ -106,11 +106,24 @@ def extract(
     return _report(plan, index, start, dict(watched.seconds) if watched else {})
 
 
-def _dry_run(runner: Runner, store: Folder, videos: list[Location], options: ExtractOptions, start: float) -> Report:
-    checks.check_request(runner, store, videos, options)
-    collection = list_videos(store, videos, options)
-    settings = settings_for(store, options if runner.is_local else options | {"device": "auto"})
+def _planned(store: Folder, videos: list[Location], options: ExtractOptions) -> tuple[WorkerSettings, JobPlan]:
+    collection, unchanged = list_videos(store, videos, options), unchanged_settings(store, options)
+    settings = unchanged or settings_for(store, options)  # a wrong flag should not wait for the plan
     plan = make_plan(collection, store, options)
+    return settings_for(store, options) if unchanged and plan.todo else settings, plan
+
+
+def _extractor(settings: WorkerSettings, tally: "_ProgressTally") -> "Extractor":
+    from framesift.pipeline.worker.extractor import Extractor
+
+    return Extractor(settings, tally.add)
+
+
+def _dry_run(runner: Runner, store: Folder, videos: list[Location], options: ExtractOptions, start: float) -> Report:
+    from framesift.pipeline.worker.trial import estimate
+
+    checks.check_request(runner, store, videos, options)
+    settings, plan = _planned(store, videos, options if runner.is_local else options | {"device": "auto"})
     planning = time.perf_counter() - start
     cost = estimate(plan, settings)
     cost = dataclasses.replace(cost, seconds=planning + (cost.seconds or 0) if runner.is_local else None)

@@ -50,7 +50,12 @@ def _rows(count, place, targets):
     yield row("open while a job runs", "open")
     yield row("publish", "publish")
     yield row("open", "open")
-    yield row("`extract` with nothing to do", "rerun")
+    if count > MILLION:
+        yield row("`extract` with nothing to do", "rerun")
+    for flags in ([], ["--recipe", "quick"]) if count <= MILLION else ():
+        again = run(*FRAMESIFT, "extract", place / "videos", place / "store", *flags)
+        case = f"{count:,} videos: `{' '.join(['extract', *flags])}` with nothing to do, whole command"
+        yield Row(case, again.seconds, "s", target=targets.get("plan", "1 s"), peak_gb=again.peak_gb)
     listing = run("sh", "-c", '"$@" | wc -l', "sh", *FRAMESIFT, "ls", place / "store")
     assert listing.last_number == count
     yield Row(f"{count:,} videos: `ls`", listing.seconds, "s", peak_gb=listing.peak_gb)
@@ -89,6 +94,7 @@ def _step(step, place, count):
     store, options = Folder(place / "store"), {"recipe": "quick"}
     if step not in ("open", "commit"):
         from framesift.pipeline import extraction
+        from framesift.pipeline.worker import extractor  # noqa: F401
     start = time.perf_counter()
     if step == "plan":
         with _listing(place, count):

@@ -5,12 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
-from framesift.models.backbones import user_files
-from framesift.models.backbones.adapters import OWN_WEIGHTS
-from framesift.models.backbones.registry import PLUG_INS
-from framesift.models.backbones.weights import load_body
-from framesift.models.hardware import resolve_devices
-from framesift.models.runtime.network import fastest_precision
 from framesift.pipeline.beam.runners import Runner, build_pipeline
 from framesift.pipeline.inputs.lists.reader import is_path_list
 from framesift.pipeline.plan.jobs import Job
@@ -35,6 +29,10 @@ def check_work(runner: Runner, settings: WorkerSettings, plan: JobPlan) -> Preci
     """Returns the precision to expect of the workers. Each checks it, and uses float32 if it must."""
     if not plan.todo:
         return "float32"
+    from framesift.models.backbones.weights import load_body  # a job with nothing to do does without torch
+    from framesift.models.hardware import resolve_devices
+    from framesift.models.runtime.network import fastest_precision
+
     if runner.is_dataflow:
         _refuse(_place_problems("video", (plan.private_urls.get(video.id, video.source) for video in plan.todo)))
         _refuse(_weight_problems(settings.recipe))
@@ -95,6 +93,10 @@ def _place_problems(what: str, urls: Iterable[str]) -> Iterator[str]:
 
 
 def _weight_problems(recipe: Recipe) -> Iterator[str]:
+    from framesift.models.backbones import user_files
+    from framesift.models.backbones.adapters import OWN_WEIGHTS
+    from framesift.models.backbones.registry import PLUG_INS
+
     for name, stream in recipe.streams.items():
         if file := user_files.split(stream.network):
             if not file[0].startswith(IMAGE_FOLDER):

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from framesift.pipeline.plan.jobs import Job
 from framesift.pipeline.plan.options import ExtractOptions
-from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.io import Folder, explain
 
 if TYPE_CHECKING:
     from framesift.pipeline.beam.cluster.launcher import Cluster
+    from framesift.pipeline.worker.extractor import Extractor
 
 log = logging.getLogger("framesift")
 
@@ -82,7 +82,7 @@ def choose_runner(beam_args: Sequence[str], gpu: str | None, store: Folder) -> R
     )
 
 
-def build_pipeline(runner: Runner, job: Job, extractor: Extractor | None = None) -> Any:
+def build_pipeline(runner: Runner, job: Job, extractor: "Extractor | None" = None) -> Any:
     """Workers use `extractor` if it is given, and otherwise make their own."""
     import apache_beam as beam
 
@@ -95,7 +95,7 @@ def build_pipeline(runner: Runner, job: Job, extractor: Extractor | None = None)
     return pipeline
 
 
-def run_job(runner: Runner, job: Job, extractor: Extractor | None) -> None:
+def run_job(runner: Runner, job: Job, extractor: "Extractor | None") -> None:
     pipeline = build_pipeline(runner, job, extractor)
     # Beam logs each error with a traceback before raising it, and adds its step's name to the message.
     chatter = logging.getLogger("apache_beam.runners.common")

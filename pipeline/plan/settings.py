@@ -1,10 +1,8 @@
-"""From a job's options, checked, to what every worker is told."""
+"""From a job's options, checked, to what every worker is told. torch is slow to import, so that waits until needed."""
 
 from dataclasses import dataclass
 from typing import Any, cast
 
-from framesift.models.backbones import user_files
-from framesift.models.recipes.resolver import resolve_recipe
 from framesift.pipeline.inputs.frame_folders.rates import check_rate
 from framesift.pipeline.plan.options import ExtractOptions, FeatureOptions
 from framesift.schemas import FramesiftError, UsageError
@@ -22,11 +20,15 @@ class WorkerSettings:
     reuse_only_float32: bool = False
     frame_folders: float | None = None  # for videos that no plan knows; a planned one has its rate in its source
 
-    def __getstate__(self) -> tuple[dict[str, Any], set[user_files.UserFile]]:
+    def __getstate__(self) -> tuple[dict[str, Any], set[Any]]:
         """Workers may run the Python files that the job's submitter may, and no others."""
+        from framesift.models.backbones import user_files
+
         return vars(self), user_files.allowed_in(self.recipe)
 
-    def __setstate__(self, state: tuple[dict[str, Any], set[user_files.UserFile]]) -> None:
+    def __setstate__(self, state: tuple[dict[str, Any], set[Any]]) -> None:
+        from framesift.models.backbones import user_files
+
         vars(self).update(state[0])
         user_files.allowed.update(state[1])
 
@@ -53,6 +55,13 @@ def check_names(options: FeatureOptions, kind: type) -> None:
     check_rate(options.get("frame_folders"))
 
 
+def unchanged_settings(store: Folder, options: ExtractOptions) -> WorkerSettings | None:
+    """For a job with no videos to do. None unless the store exists and no option could contradict it."""
+    given = {name for name, value in options.items() if value is not None}
+    header = None if given & {"recipe", "shard_size", *RecipeChanges.__annotations__} else find_header(store)
+    return header and WorkerSettings(header.recipe, precision=header.precision)
+
+
 def settings_for(store: Folder, options: ExtractOptions) -> WorkerSettings:
     """The store's own, where it exists; options that contradict them are refused."""
     header, earlier = find_header(store), options.get("regenerate_from")
@@ -72,6 +81,8 @@ def settings_for(store: Folder, options: ExtractOptions) -> WorkerSettings:
 def settings_from(
     options: ExtractOptions, known: Recipe | None = None, header: Header | None = None, offline: bool = False
 ) -> WorkerSettings:
+    from framesift.models.recipes.resolver import resolve_recipe
+
     changes = {name: value for name, value in options.items() if name in RecipeChanges.__annotations__}
     is_exact = options.get("precision") == "fp32"
     return WorkerSettings(

@@ -61,6 +61,15 @@ assert not psutil.Process().children()
     assert_same(tmp_path / "store", expected)
 
 
+def test_a_rerun_with_no_recipe_flags_does_without_torch_and_beam(videos, store):
+    code = f"""
+import sys
+from framesift.pipeline import extract
+assert extract({str(videos)!r}, {str(store)!r}).already_stored
+assert not {{"torch", "apache_beam"}} & sys.modules.keys()"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_a_rerun_loads_no_network_reads_no_video_and_writes_nothing(videos, store, loaded, monkeypatch, tiny):
     before = contents(store)
     monkeypatch.delattr(files, "sha256_of")
