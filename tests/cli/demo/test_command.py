@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from msgspec.structs import replace
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -16,7 +17,7 @@ from framesift.schemas.questions import read_questions
 from tests.splits import with_splits, with_videos_shuffled
 
 RECIPE = """
-sampler.samples = 3
+sampler = { kind = "events", samples = 3 }
 streams.appearance = { network = "resnet18" }  # at half the size, the squares are too small to count
 streams.motion = { network = "resnet18-differences", size = 64 }
 """
@@ -50,6 +51,25 @@ def test_the_demo_ends_with_right_answers_and_pictures_and_runs_twice(folder):
         assert Image.open(folder / picture).width > 500
     assert "What colour is the ball?" in (folder / "report.html").read_text()
     assert framesift("demo", folder) == printed
+
+
+def test_the_demo_shows_a_rejected_file_and_a_brief_event(folder):
+    printed = (folder / "printed.txt").read_text()
+    assert re.findall(r"Rejected (\S+):", printed) == ["cut-short.mp4"]
+    by_events, evenly = map(int, re.findall(r"(\d) with the ball", printed))
+    assert by_events > evenly == 0
+
+
+def test_the_wrong_answers_shown_are_the_models_own(folder):
+    run, store, questions = folder / "run", folder / "store.zarr", read_questions(folder / "questions.parquet")
+    scores = evaluate(run, store)
+    assert demo.describe_mistakes(scores) in (folder / "printed.txt").read_text()
+    right = {(one.video, one.question) for one in scores.predictions if one.correct}
+    first, *others = (row for row in questions if (row.video, row.question) in right)
+    assert "no wrong answer" in demo.describe_mistakes(evaluate(run, store, others))
+    heading, mistake = demo.describe_mistakes(evaluate(run, store, [replace(first, answer="x"), *others])).splitlines()
+    assert f"1 of {len(right)} " in heading
+    assert re.fullmatch(rf"  {first.video}: .*\? {first.answer} \(\d+%\), but it is x", mistake)
 
 
 def test_the_demo_keeps_out_of_a_folder_in_use(tmp_path):
