@@ -54,6 +54,8 @@ for function in (
     qa.train, qa.evaluate, qa.predict, qa.ask, compare.compare, exchange.export, exchange.import_, report.report, demo,
 ):  # fmt: skip
     others.command(function.__name__.rstrip("_"))(function)
+for command in (*extract.app.registered_commands, *others.registered_commands):
+    command.short_help = str(command.callback.__doc__).partition(".")[0] + "."  # which the list wraps, and doesn't cut
 questions = typer.Typer(cls=_Commands, help="Work with question tables.", no_args_is_help=True)
 questions.command("import")(qa.import_)
 app.add_typer(questions, name="questions")

@@ -167,7 +167,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
 
 class SamplerChanges(TypedDict, total=False):
     samples: Annotated[int | None, Flag("Sample points for each video, up to 256.", shown="8")]
-    sampler: Annotated[CountedKind | None, Flag("How to place them.", shown="events")]
+    sampler: Annotated[CountedKind | None, Flag("How to place the sample points.", shown="events")]
     fps: Annotated[float | None, Flag("A timeline instead, with this many samples a second.")]
     stride: Annotated[int | None, Flag("A timeline instead, with a window every this many frames.")]
 
@@ -178,10 +178,10 @@ class RecipeChanges(SamplerChanges, total=False):
     grid: Annotated[int | None, Flag("Appearance cells a side: 1, 2, 4 or 7.", shown="4; none for hf:")]
     crop: Annotated[Literal["none", "center"] | None, Flag("Resize whole frames, or crop.", shown="the network's")]
     spacing: Annotated[int | None, Flag("Frames from one picture of a clip to the next.", shown="the network's")]
-    appearance: Annotated[str | None, Flag("See `framesift backbones`; hf:OWNER/NAME; FILE.py; or none.")]
-    motion: Annotated[str | None, Flag("The same, or torchvision:NAME.")]
+    appearance: Annotated[str | None, Flag("The network for frames: see `framesift backbones`. Or none.")]
+    motion: Annotated[str | None, Flag("The network for clips, or none.")]
     appearance_weights: Annotated[Location | None, Flag("A path, a URL, or `random` for seeded weights.")]
-    motion_weights: Annotated[Location | None, Flag("The same.")]
+    motion_weights: Annotated[Location | None, Flag("As for --appearance-weights.")]
 
 
 def _differences(ours: Any, theirs: Any, path: tuple[str, ...]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from framesift import pipeline
+from framesift.cli.commands.flags import StoreArgument
 from framesift.cli.commands.stores import describe_store
 from framesift.cli.console import progress_bar
 from framesift.schemas.io import printable
@@ -13,17 +14,17 @@ QuestionsFile = Annotated[str | None, Option(metavar="FILE", help="A question ta
 
 
 def export(
-    store: str,
-    out: Annotated[str, Argument(help="A folder.")],
+    store: StoreArgument,
+    out: Annotated[str, Argument(metavar="OUT", help="The folder to write the files in.")],
     format: Annotated[
         Literal["hcrn", "npy", "npz", "pth"], Option(help="Two HDF5 files, NumPy files for each video, or torch dicts.")
     ] = "hcrn",
     questions: QuestionsFile = None,
     ids: Annotated[
-        Literal["names", "rows"] | None, Option(help="Or number them as their files' names do, or from 0.")
+        Literal["names", "rows"] | None, Option(help="For hcrn: number videos by their files' names, or from 0.")
     ] = None,
     cells: Annotated[
-        bool | None, Option(help="Keep a grid's cells, or average them. Kept in hcrn, and in npy of fixed counts.")
+        bool | None, Option(help="Keep a grid's cells, or average them. Kept for hcrn, and npy except timelines.")
     ] = None,
     name: Annotated[str, Option(help="Start the HDF5 files' names with this, such as msvd-qa.")] = "",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the files of another export.")] = False,

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from typer import Option
+from typer import Argument, Option
 
 from framesift import pipeline
 from framesift.cli.commands.flags import FrameFolders
@@ -16,7 +16,7 @@ TIMELINE_PICTURES = 24  # in a plot
 
 @with_flags(SamplerChanges)
 def sample(
-    video: str,
+    video: Annotated[str, Argument(metavar="VIDEO", help="A file, a URL, or a clip as PATH#t=START,END.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON, with the sampler's curve as `saliency`.")] = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the curve with its picked frames.")] = None,
     frames: Annotated[Path | None, Option(metavar="DIR", help="Save the picked frames as PNG.")] = None,

@@ -18,7 +18,9 @@ class FeatureOptions(RecipeChanges, total=False):
 
 
 class ExtractOptions(FeatureOptions, total=False):
-    recipe: Annotated[Location | Recipe | None, Flag("mstr, quick, tmcf or hcrn.", shown="mstr", metavar="NAME|FILE")]
+    recipe: Annotated[
+        Location | Recipe | None, Flag("mstr, quick, siglip, tmcf, hcrn, or a file.", shown="mstr", metavar="NAME|FILE")
+    ]
     regenerate_from: Annotated[
         Location | None, Flag("Regenerate this store; give no VIDEOS.", metavar="OLD", name="--from")
     ]
