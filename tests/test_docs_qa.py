@@ -21,7 +21,9 @@ from framesift.models.qa.training import plan
 from framesift.models.recipes import resolver
 from framesift.pipeline import extract
 from framesift.schemas.questions import read_questions
-from tests.test_docs import DOCS, blocks
+from tests.archives import files_in, write_archive
+from tests.hf_models import write_siglip
+from tests.test_docs import DOCS, blocks, table
 
 SPLITS = ("train", "train", "val", "test")  # of the four videos
 CHOICES = {f"a{number}": text for number, text in enumerate(["sit", "run", "hop", "nod", "eat"], 1)}
@@ -89,7 +91,8 @@ def without_curves(monkeypatch):
 
 
 def test_the_readme_and_the_report_page(workplace, monkeypatch, tmp_path, capsys):
-    monkeypatch.setitem(resolver.RECIPES, "quick", resolver.RECIPES["mstr"])
+    siglip = {"appearance": {"network": write_siglip(tmp_path / "model")}}
+    monkeypatch.setitem(resolver.RECIPES, "siglip", {"streams": siglip})
     shutil.copytree("YouTubeClips", tmp_path / "videos")
     for name in ("new.mp4", "questions.csv"):
         shutil.copy(name, tmp_path)
@@ -102,7 +105,17 @@ def test_the_readme_and_the_report_page(workplace, monkeypatch, tmp_path, capsys
     exec(blocks("report.md", "python")[0], {})
     assert capsys.readouterr().out.endswith("4 4\n") and Path("report.html").exists()
     exec(blocks("../README.md", "python")[0], {})
-    assert capsys.readouterr().out.endswith("(8, 4, 4, 4) (8, 4)\n")
+    assert capsys.readouterr().out.endswith("(8, 32)\n")
+
+
+def test_a_benchmark_from_download_to_score(workplace, monkeypatch, tmp_path, capsys):
+    write_archive(
+        tmp_path / "YouTubeClips.tar", {f"YouTubeClips/{n}": data for n, data in files_in(Path("YouTubeClips")).items()}
+    )
+    shutil.copytree("msvd-qa", tmp_path / "msvd-qa")
+    monkeypatch.chdir(tmp_path)
+    run_commands("benchmark.md", monkeypatch)
+    assert re.search(r"all \(test\) +1 +100.0%", capsys.readouterr().out)
 
 
 def test_the_training_commands(workplace, monkeypatch):
@@ -130,12 +143,6 @@ def test_python(workplace, capsys):
 def test_the_example_table(tmp_path):
     (tmp_path / "questions.csv").write_text(blocks("questions.md", "csv")[0])
     assert [question.answer for question in read_questions(tmp_path / "questions.csv")] == ["cat", "man"]
-
-
-def table(page, heading):
-    """The cells of each row of the table whose first column has this heading."""
-    found = re.search(rf"(?m)^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", (DOCS / page).read_text())
-    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in found[1].splitlines()]
 
 
 def test_every_flag_of_train_is_listed():
