@@ -237,7 +237,8 @@ class StoreWriter:
         return not self.folder.has(self.key("valid", shard)) and self.folder.has(self.key("video_id", shard))
 
     def _removed_since(self, job: int) -> set[str]:
-        if (token := self.folder.read_if_present(LATEST_REMOVAL)) not in self._removal_jobs:
+        token = self.folder.read(LATEST_REMOVAL, 0, 32) if self.folder.has(LATEST_REMOVAL) else None
+        if token not in self._removal_jobs:
             self._removal_jobs[token] = list(map(int, filter(str.isdigit, self.folder.names(REMOVALS))))
         later = [number for number in self._removal_jobs[token] if number > job]
         for number in later:
