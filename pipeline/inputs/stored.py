@@ -42,10 +42,12 @@ def videos_of(store: Store, asked: Regeneration) -> Collection:
     if asked.rate:
         urls = {video_id: with_rate(url, asked.rate) if rate_of(url) else url for video_id, url in urls.items()}
 
+    # Storage that gives no answer is passed over only where no video can be lost by that.
+    must_answer = bool(asked.computed) or asked.skip_missing or asked.root is not None
     gone: set[str] = set()
     described: Shelf[tuple[str, Source | None]] = Shelf()
     for ids in in_batches(sorted(urls, key=urls.__getitem__), 2**16):
-        files = _described([urls[video_id] for video_id in ids], must_answer=bool(asked.computed))
+        files = _described([urls[video_id] for video_id in ids], must_answer)
         described.extend(zip(ids, files, strict=True))
         gone.update(video_id for video_id, file in zip(ids, files, strict=True) if file is None)
     kept, needed = _without_files(index, gone, asked)

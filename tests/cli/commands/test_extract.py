@@ -59,7 +59,7 @@ def test_regenerating_can_do_without_a_deleted_video(framesift, tiny, tmp_path):
     gone, _ = write_collection(tmp_path / "videos", 2)
     framesift("extract", "videos", "store", "--recipe", tiny)
     gone.unlink()
-    status, _, err = framesift("extract", "--from", "store", "new", "--motion", "none")
+    status, _, err = framesift("extract", "--from", "store", "new", "--grid", "1")
     assert status == 1 and "1 stored and 0 rejected" in err and "add --skip-missing" in err
     assert framesift("extract", "--from", "store", "new", "--skip-missing")[0] == 0
     facts = json.loads(framesift("info", "new", "--json")[1])
