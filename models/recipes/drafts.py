@@ -18,9 +18,10 @@ ADVICE = {
     ".kind`": "Use events, saliency, uniform, hcrn, fps or stride.",
     ".grid`": "Use 1, 2, 4 or 7.",
     ".crop`": "Use none or center.",
+    ".resample`": "Use bilinear or bicubic.",
     ".spacing`": f"Use 1 to {MAX_SPACING}.",
     "$.sampler`": "A sampler has kind, and samples and window, or fps, or stride.",
-    "$.streams[...]`": "A stream has network, and may have weights, grid, size, crop and spacing.",
+    "$.streams[...]`": "A stream has network, and may have weights, grid, size, crop, resample and spacing.",
 }
 
 

@@ -116,7 +116,7 @@ def hold_out(questions: Sequence[Question], seed: int, contents: Contents, relat
         splits = " and ".join(sorted(filter(None, given)))
         raise FramesiftError(f"There are no training questions: the file's name or split column makes them {splits}.")
     if len(pool) <= len(wanted):
-        why = ""
+        why = f" It takes at least {len(wanted) + 1}."
         if len({*files.values()}) > len({family[video] for video in files}):
             why = " Videos of one group count as one. If the group column means something else, rename it."
             if not any(row.group for row in questions):
