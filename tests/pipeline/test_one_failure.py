@@ -131,7 +131,7 @@ def test_extract(videos, store, expected, monkeypatch):
 
     header = open_store(store).header
     with Extractor(WorkerSettings(header.recipe, precision=header.precision)) as one:
-        monkeypatch.setattr(extraction, "Extractor", lambda settings, on_outcome: nullcontext(one))
+        monkeypatch.setattr(extraction, "_extractor", lambda settings, tally: nullcontext(one))
         monkeypatch.setattr(extraction, "run_job", run_without_beam)
         kept = {video_id: video.streams for video_id, video in expected.items() if video_id != "v00.mp4"}
         with_each_failure(store, lambda: extract(videos, store), kept, check)
