@@ -36,9 +36,8 @@ RECIPES: dict[str, dict[str, Any]] = {
         "streams": {"appearance": {"network": "resnet101-hcrn"}, "motion": {"network": "resnext101-hcrn"}},
     },
 }
-RESERVED_NAMES = set(
-    "frame_index timestamp video_id valid sample_count log claims id streams arrays load mask video sample".split()
-)
+RESERVED_NAMES = set("frame_index timestamp video_id valid log claims id streams arrays video sample".split())
+RESERVED_IN_TIMELINES = RESERVED_NAMES | {"sample_count", "mask"}  # which earlier stores of a fixed count may have
 
 
 def resolve_recipe(
@@ -58,7 +57,7 @@ def resolve_recipe(
         raise UsageError(f"Bad recipe setting: {error}") from error
     if not draft.streams:
         raise UsageError("A recipe needs at least one network, but all are none.")
-    if taken := RESERVED_NAMES & draft.streams.keys():
+    if taken := (RESERVED_IN_TIMELINES if draft.sampler.is_timeline else RESERVED_NAMES) & draft.streams.keys():
         raise UsageError(f"A stream can't be called {taken.pop()}, because the store uses that name.")
     known_streams = (known.streams if known else {}) | (base.streams if isinstance(base, Recipe) else {})
     streams = {

@@ -55,3 +55,10 @@ def test_a_count_ends_a_timeline():
 def test_contradictions_and_bad_numbers_are_named(changes, message):
     with pytest.raises(UsageError, match=message):
         resolve_recipe("mstr", SEEDED | changes)
+
+
+def test_only_timelines_reserve_the_names_of_their_own_arrays(tmp_path):
+    (recipe := tmp_path / "recipe.toml").write_text("streams.mask = {network = 'resnet18', weights = 'random'}")
+    assert list(resolve_recipe(recipe, {}).streams) == ["mask"]
+    with pytest.raises(UsageError, match="can't be called mask"):
+        resolve_recipe(recipe, {"fps": 1})
