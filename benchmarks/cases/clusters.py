@@ -36,10 +36,9 @@ def two_workers(data, scratch):
             until(lambda count=count: len(cluster.present()) == count)
             rates.append(run(*FRAMESIFT, "extract", videos, scratch / f"{count}.zarr", *options, *cluster.flags).rate)
     local = run("taskset", "-c", ",".join(map(str, cores)), *FRAMESIFT, "extract", videos, scratch / "local", *options)
-    yield Row(
-        "`extract`, ResNet-50, 54 MSVD clips, two one-core workers", rates[1], "videos/s", "one", rates[0], "1.8×"
-    )
-    yield Row("the same", rates[1], "videos/s", "no cluster, on the same two cores", local.rate)
+    case = "`extract` on Dask, ResNet-50, 54 MSVD clips, two one-core workers"
+    yield Row(case, rates[1], "videos/s", "one such worker", rates[0], "1.8×")
+    yield Row(case, rates[1], "videos/s", "those cores with no cluster", local.rate)
 
 
 def many_workers(data, scratch):
@@ -50,7 +49,14 @@ def many_workers(data, scratch):
         _, few_calls = _waiting_job(videos, scratch / "few", FEW, 0.02)
         busy, many_calls = _waiting_job(videos, scratch / "many", MANY, WAIT_SECONDS)
     yield Row(f"{MANY} workers whose networks wait {WAIT_SECONDS:g} s a video", 100 * busy, "% busy", target="90%")
-    yield Row("the same", many_calls, "calls to the store a video", f"{FEW} workers", few_calls, "1×")
+    yield Row(
+        f"{MANY} workers whose networks wait",
+        many_calls,
+        "calls to the store a video",
+        f"{FEW} workers",
+        few_calls,
+        "1×",
+    )
 
 
 class _Waiting(nn.Module):

@@ -26,11 +26,9 @@ def siglip(data, scratch):
     case = f"`extract`, `siglip`, {count} MSVD clips, {precision}{', seeded' * is_seeded}"
     reference = f"plain {plain.output.split()[-2]} and transformers script"
     yield Row(case, ours.rate, "videos/s", reference, plain.last_number, "2×" if can_round else "1×", ours.peak_gb)
-    yield Row("the same, whole command", ours.seconds, "s", "that script", plain.seconds)
+    yield Row(f"{case}, whole command", ours.seconds, "s", reference, plain.seconds)
     if can_round:
-        yield Row(
-            "the same", ours.rate, "videos/s", "that script with autocast", run(*script, "--autocast").last_number
-        )
+        yield Row(case, ours.rate, "videos/s", f"{reference} with autocast", run(*script, "--autocast").last_number)
     one = run(*FRAMESIFT, "extract", speed_set(data)[0], scratch / "one", *flags)
     yield Row("`extract`, `siglip`, 1 video, whole command", one.seconds, "s", peak_gb=one.peak_gb)
 

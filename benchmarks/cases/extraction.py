@@ -21,7 +21,7 @@ from tests.servers import cloud_storage
 
 HAS_GPU = torch.cuda.is_available()
 BASELINE = "loader script" if HAS_GPU else "plain loop"
-TARGET = "2.2×" if HAS_GPU else "3×" if has_fast_bfloat16(torch.device("cpu")) else "1.5×"
+TARGET = "2.2×" if HAS_GPU else "3.5×" if has_fast_bfloat16(torch.device("cpu")) else "1.7×"
 SMALL = """
 streams.appearance = { network = "resnet18", weights = "random", size = 64 }
 streams.motion = { network = "resnet18-differences", weights = "random", size = 32 }
@@ -38,17 +38,16 @@ def interfaces(data, scratch):
     videos = linked(speed_set(data), count, scratch / "videos")
     theirs = baseline(videos, scratch / "plain", *SEEDED)
     command = run(*FRAMESIFT, "extract", videos, scratch / "store", *SEEDED)
-    yield Row(
-        f"`extract`, `mstr`, {count} MSVD clips", command.rate, "videos/s", BASELINE, theirs, TARGET, command.peak_gb
-    )
+    job = f"`extract`, `mstr`, {count} MSVD clips"
+    yield Row(job, command.rate, "videos/s", BASELINE, theirs, TARGET, command.peak_gb)
     if HAS_GPU:
         bare = run(sys.executable, "-m", "benchmarks.bare_decode", videos).last_number
-        yield Row("the same", command.rate, "videos/s", "bare decoding on all cores", bare, "0.8×")
+        yield Row(job, command.rate, "videos/s", "bare decoding on all cores", bare, "0.85×")
     through = partial(run, sys.executable, "-m", "benchmarks.interfaces")
     bare = through("bare_functions", videos, "").last_number
     for name, case in (("python_call", "the Python call"), ("users_pipeline", "a user's Beam pipeline")):
         ours = through(name, videos, scratch / name)
-        yield Row(f"the same, {case}", ours.last_number, "videos/s", "no Beam, no store", bare, "0.95×", ours.peak_gb)
+        yield Row(f"{job}, {case}", ours.last_number, "videos/s", "no Beam, no store", bare, "0.95×", ours.peak_gb)
 
 
 def recipes(data, scratch):
@@ -102,12 +101,13 @@ def growth(data, scratch):
         videos = linked(clips, count, scratch / f"videos{count}")
         runs[count] = run(*FRAMESIFT, "extract", videos, scratch / f"store{count}", "--recipe", recipe)
     case = "`extract`, small networks, 1,000 clips of 2 s"
-    yield Row(case, runs[1000].rate, "videos/s", "100 of them", runs[100].rate, "0.95×", runs[1000].peak_gb)
-    yield Row("the same, memory", runs[1000].peak_gb, "GB", "100 of them", runs[100].peak_gb, "1×")
+    yield Row(case, runs[1000].rate, "videos/s", "100 clips", runs[100].rate, "0.95×", runs[1000].peak_gb)
+    yield Row(f"{case}, memory", runs[1000].peak_gb, "GB", "100 clips", runs[100].peak_gb, "1×")
     with pytest.MonkeyPatch.context() as monkeypatch, cloud_storage("s3", monkeypatch) as cloud:
         cloud.filesystem.pipe({f"bucket/videos/{clip.name}": clip.read_bytes() for clip in clips})
         s3 = run(*FRAMESIFT, "extract", "s3://bucket/videos", "s3://bucket/store", "--recipe", recipe)
-    yield Row("100 of them, S3 server on the same cores", s3.rate, "videos/s", "local", runs[100].rate, "", s3.peak_gb)
+    case = "`extract`, small networks, 100 clips of 2 s, from and to an S3 server on loopback"
+    yield Row(case, s3.rate, "videos/s", "a local disk", runs[100].rate, "", s3.peak_gb)
 
 
 @torch.inference_mode()
@@ -129,7 +129,7 @@ def networks(data, scratch):
         theirs += _milliseconds(plain) * 8 / count
     torch.set_num_threads(threads)
     case = "both networks alone" + ("" if HAS_GPU else ", one core")
-    yield Row(case, ours, "ms a video", "batched float32", theirs, "2×" if HAS_GPU else "")
+    yield Row(case, ours, "ms a video", "batched float32", theirs, "3×" if HAS_GPU else "")
 
 
 def _launch(network):

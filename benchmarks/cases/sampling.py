@@ -31,7 +31,7 @@ def sampling(data, scratch):
     }
     for case, paths in short.items():
         yield from _rows(case, paths, "0.8×")
-        yield Row("of that, resizing", 1000 * sum(map(_resizing_seconds, paths)) / len(paths), UNIT)
+        yield Row(f"resizing alone, {case}", 1000 * sum(map(_resizing_seconds, paths)) / len(paths), UNIT)
         yield _cost_of_events(case, paths)
     yield from _rows("360p, 10 s", [made_from(clip, scratch / "360.mp4", 360, 10)] * 10, "0.8×")
     yield from _rows("1080p, 10 s", [made_from(clip, scratch / "1080.mp4", 1080, 10)] * 3, "0.8×")
@@ -50,7 +50,7 @@ def _rows(case, paths, target, kind="events"):
     yield Row(f"{kind} sampling, {case}", ours, UNIT, "bare decoding", bare, target)
     if find_spec("torchcodec"):
         peer = run(sys.executable, "-m", "benchmarks.peer_sampling", kind, *paths).last_number
-        yield Row("the same", ours, UNIT, "torchcodec", peer)
+        yield Row(f"{kind} sampling, {case}", ours, UNIT, "torchcodec", peer)
 
 
 def _cost_of_events(case, paths):

@@ -20,7 +20,7 @@ from framesift.schemas.questions import Question, write_questions
 from tests.stores import new_writer, recipe_for, start_job, stored
 
 HAS_GPU = torch.cuda.is_available()
-TARGET = "4×" if HAS_GPU else "2.5×" if has_fast_bfloat16(torch.device("cpu")) else "1.5×"
+TARGET = "4×" if HAS_GPU else "3.5×" if has_fast_bfloat16(torch.device("cpu")) else "1.5×"
 QUESTIONS = 30933 if HAS_GPU else 1920
 SHARES, QUESTIONS_A_VIDEO = {"val": 6415 / 30933, "test": 13157 / 30933}, 26
 
@@ -38,22 +38,23 @@ def _mstr(video, folder):
     recipe = resolve_recipe("mstr", {"appearance_weights": "random", "motion_weights": "random"})
     store, table = make_data(folder, recipe, videos=1200)
     weights, run_dir = folder / "plain.pt", folder / "auto"
-    theirs, rates = plain_mstr("train", weights).last_number, {}
+    theirs = plain_mstr("train", weights).last_number
     for place, case in (("auto", "`train`, MSTR"), ("stream", "`train`, MSTR, streaming from the store")):
         ours = timed("train", _uncached(store), table, folder / place, "mstr", place)
-        rates[place], whole = map(float, ours.output.split())
-        yield Row(case, rates[place], "questions/s", "plain trainer", theirs, TARGET, ours.peak_gb)
-        yield Row("the same, with validation and checkpoints", whole, "questions/s", "the same, with neither", theirs)
+        rate, whole = map(float, ours.output.split())
+        yield Row(case, rate, "questions/s", "plain trainer", theirs, TARGET, ours.peak_gb)
+        yield Row(
+            f"{case}, with validation and checkpoints", whole, "questions/s", "plain trainer, with neither", theirs
+        )
 
     theirs, ours = (timed("load", _uncached(store), reader) for reader in ("zarr", "framesift"))
     rate = ours.last_number
-    yield Row("`Dataset`, shuffled batches", rate, "videos/s", "plain zarr", theirs.last_number, "1×", ours.peak_gb)
-    yield Row("the same", rate, "videos/s", "what `train` takes", rates["auto"], "1×")
+    yield Row("`Dataset`, shuffled batches", rate, "videos/s", "plain zarr", theirs.last_number, "2×", ours.peak_gb)
 
     theirs, ours = plain_mstr("evaluate", weights, store, table), run(*FRAMESIFT, "evaluate", run_dir, store, table)
     yield _commands(f"`evaluate`, MSTR, {round(QUESTIONS * SHARES['test']):,} questions", ours, theirs)
     asked = (video, "w1 w2 w3 w4 w5 w6 w7")
-    yield _commands("`ask`, MSTR", run(*FRAMESIFT, "ask", run_dir, *asked), plain_mstr("ask", weights, *asked))
+    yield _commands("`ask`, MSTR", run(*FRAMESIFT, "ask", run_dir, *asked), plain_mstr("ask", weights, *asked), "1.5×")
 
 
 def _tmcf(folder):
@@ -71,8 +72,8 @@ def _tmcf(folder):
     yield _commands("`compare`, 2 variants of TMCF, 2 seeds, 1 epoch", ours, theirs)
 
 
-def _commands(case, ours, theirs):
-    return Row(f"{case}, whole command", ours.seconds, "s", "plain script", theirs.seconds, "1×", ours.peak_gb)
+def _commands(case, ours, theirs, target="1×"):
+    return Row(f"{case}, whole command", ours.seconds, "s", "plain script", theirs.seconds, target, ours.peak_gb)
 
 
 def make_data(folder, recipe, videos):
