@@ -36,7 +36,7 @@ GROUPS = {
         collections.collections, clips.clips, embeddings.siglip, search.search,
         sampling.sampling, sampling.long_video, stores.reading, stores.timelines, scale.index, scale.ten_million,
         training.training,
-        answers.priors, long_videos.ten_minutes, long_videos.three_hours,
+        answers.priors, answers.aligned, long_videos.ten_minutes, long_videos.three_hours,
     )
 }  # fmt: skip
 

@@ -8,12 +8,13 @@ LAYERS = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "n
 PICTURES = {"image_size": 32, "patch_size": 8}
 
 
-def write_siglip(folder, words=WORDS, seed=0):
-    """Returns the network's name. Its embeddings have 32 channels, and its tokenizer knows `words` in lower case."""
+def write_siglip(folder, words=WORDS, seed=0, channels=32):
+    """Returns the network's name. Its tokenizer knows `words` in lower case."""
     transformers = pytest.importorskip("transformers")
-    text = LAYERS | {"vocab_size": write_tokenizer(folder, words), "max_position_embeddings": 16}
+    layers = LAYERS | {"hidden_size": channels}
+    text = layers | {"vocab_size": write_tokenizer(folder, words), "max_position_embeddings": 16}
     tokens = {"pad_token_id": 0, "bos_token_id": None, "eos_token_id": 1}
-    config = transformers.SiglipConfig(text_config=text | tokens, vision_config=LAYERS | PICTURES)
+    config = transformers.SiglipConfig(text_config=text | tokens, vision_config=layers | PICTURES)
     seeded(transformers.SiglipModel, config, seed).save_pretrained(folder)
     transformers.SiglipImageProcessor(size={"height": 32, "width": 32}, resample=2).save_pretrained(folder)
     return f"hf:{folder}"

@@ -1,11 +1,18 @@
-"""What the blind model adds to a training run, and how soon `info` describes one. The data are those of `training`."""
+"""What the blind model adds to a run, how fast the aligned one trains, and how soon `info` describes a run.
 
+The data are those of `training`.
+"""
+
+import os
 import time
+from unittest.mock import patch
 
 from benchmarks.cases.training import make_data
 from benchmarks.harness import FRAMESIFT, Row, run
 from framesift import models
 from framesift.models.qa.settings import model_class
+from framesift.models.recipes.resolver import resolve_recipe
+from tests.hf_models import write_siglip
 from tests.stores import recipe_for
 
 RECIPES = {
@@ -26,6 +33,22 @@ def priors(data, scratch):
         added = _seconds_to_resume(store, table, trained) - idle
         yield Row("the blind model behind `prior`", added, "s", f"all {model.upper()}'s epochs, from one", whole, "10×")
     yield Row("`info` on a run", run(*FRAMESIFT, "info", trained.folder.url).seconds, "s", target="under 1 s")
+
+
+def aligned(data, scratch):
+    """Both models read one store with SigLIP 2 base's shapes. Texts are embedded before the timed epoch."""
+    recipe = resolve_recipe("siglip", {"appearance": write_siglip(scratch / "model", channels=768)})
+    store, table = make_data(scratch, recipe, videos=1200)
+
+    def rate(model):
+        trained = models.train(store, table, scratch / f"{model}-run", model=model, epochs=2, word_vectors="none")
+        return trained.manifest.counts["train"] / trained.history[-1].seconds
+
+    with patch.dict(os.environ, TORCH_HOME=str(scratch)):  # keeps made-up texts out of the real cache
+        ours, theirs = rate("aligned"), rate("mstr")
+    yield Row(
+        "`train`, aligned, an epoch with validation, without embedding", ours, "questions/s", "MSTR", theirs, "5×"
+    )
 
 
 def _seconds_to_resume(store, table, trained):

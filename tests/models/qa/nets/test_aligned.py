@@ -65,11 +65,9 @@ def store(tmp_path_factory):
 def questions(task="open"):
     rows = make_questions(task, VIDEOS)
     for number in range(VIDEOS) if task != "count" else ():
-        choices, when = ("first", "last") * (task == "choice"), ("first", "last")[number // 2 % 2]
-        choices = ("a square", "a circle") if choices else ()
-        rows.append(
-            Question(f"v{number}", "When is it marked?", choices[when == "last"] if choices else when, choices, task)
-        )
+        choices = ("a square", "a circle") if task == "choice" else ()
+        answer = (choices or ("first", "last"))[number // 2 % 2]
+        rows.append(Question(f"v{number}", "When is it marked?", answer, choices, task))
     return with_splits(rows, test=10, val=8)
 
 
@@ -104,6 +102,20 @@ def test_labels_are_told_apart_with_no_training_video(store, tmp_path):
     rows += [Question(f"gone{n}", LABEL_QUESTION, COLOURS[n % 3], split="train") for n in range(3)]
     run = train(store, rows, tmp_path, skip_missing=True, **ALIGNED)
     assert (evaluate(run, store).figure, ask(run, "v40", store=store).answer) == (1, "green")
+
+
+@pytest.mark.parametrize("choices", [(), ("No", "Yes")])
+def test_yes_and_no_go_by_how_well_the_question_fits(store, tmp_path, choices):
+    """Training asks about no cat or dog."""
+    task, names = "choice" if choices else "open", choices or ("no", "yes")
+    rows = [
+        Question(f"v{number}", f"A video of {colour}.", names[colour == COLOURS[number % 3]], choices, task)
+        for number in range(12)
+        for colour in (COLOURS[number % 3], COLOURS[(number + 1 + number % 2) % 3])
+    ]
+    run = train(store, with_splits(rows, test=1, val=6), tmp_path, **ALIGNED | {"epochs": 1})
+    chances = [dict(ask(run, video, "A video of cat.", choices, store=store).top) for video in ("cat", "dog")]
+    assert chances[0][names[1]] > chances[1][names[1]] + 0.1
 
 
 @pytest.mark.parametrize("device", DEVICES)

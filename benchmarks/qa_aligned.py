@@ -1,0 +1,158 @@
+"""What `--model aligned` learns from SigLIP 2 features, with its default settings and three seeds.
+
+    python -m benchmarks.qa_aligned {msvd,few,fight,scenes} [--work DIR] [--shuffled]
+
+msvd    five folds of the MSVD clips in $FRAMESIFT_DATA/videos/msvd; other videos' training questions are text only
+few     the same folds, so about 25 training videos, and no other text: beside the untrained likeness
+fight   five folds of the surveillance clips in $FRAMESIFT_DATA/videos/fight, with frame differences
+scenes  generated videos with frame differences: each task, beside MSTR on the same store
+
+--shuffled gives each video's questions the features of another. Stores and runs stay in the work folder.
+"""
+
+import argparse
+import csv
+import os
+import random
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from msgspec.structs import replace
+
+from benchmarks.harness import hardware, print_table
+from benchmarks.qa_accuracy import FOLDS, SAMPLES, SEEDS
+from framesift.cli.demo.scenes import write_collection
+from framesift.models import compare, evaluate
+from framesift.models.qa.scoring.intervals import Resampling
+from framesift.models.text_tower import TextTower
+from framesift.pipeline import extract
+from framesift.schemas import open_store
+from framesift.schemas.questions import Question, read_questions
+from framesift.schemas.questions.question import TASK_KINDS
+from tests.splits import with_splits, with_videos_shuffled
+
+ALIGNED, MSTR = {"aligned": {"model": "aligned"}}, {"mstr": {"word_vectors": "none"}}
+WITH_MOTION = {"recipe": "siglip", "motion": "resnet50-differences"}
+HEADER = ["questions", "model", *(f"seed {seed}" for seed in SEEDS), "mean", "95% range", "prior"]
+
+
+def data(*parts):
+    return Path(os.environ["FRAMESIFT_DATA"], *parts)
+
+
+def store_of(videos, place, **recipe):
+    if not place.exists():
+        extract(videos, place, **recipe)
+    return open_store(place)
+
+
+def in_folds(questions, folds):
+    """A table for each fold to be tested in. The next fold validates, so the test fold has no say."""
+    for fold in range(FOLDS):
+        splits = {fold: "test", (fold + 1) % FOLDS: "val"}
+        yield [replace(row, split=splits.get(folds[row.video], "train")) for row in questions]
+
+
+def measure(name, store, tables, variants, work, shuffled, text_only=(), **options):
+    """A row for each variant, over all tables' test questions."""
+    reports = {variant: [[] for _ in SEEDS] for variant in variants}
+    for number, rows in enumerate(tables):
+        rows = [*(with_videos_shuffled(rows) if shuffled else rows), *text_only]
+        runs = work / f"{name}-{number}{'-shuffled' * shuffled}"
+        for variant in compare(store, rows, runs, variants, seeds=SEEDS, skip_missing=True, **options).variants:
+            for of_seed, run in zip(reports[variant.name], variant.runs, strict=True):
+                of_seed.append(evaluate(run, store))
+    for variant, of_seeds in reports.items():
+        marks = np.array([[mark for report in some for mark in report.marks.model] for some in of_seeds])
+        prior = np.array([mark for report in of_seeds[0] for mark in report.marks.prior])
+        groups = np.array([group for report in of_seeds[0] for group in report.marks.group])
+        types = np.array([each.type for report in of_seeds[0] for each in report.predictions])
+        for kind in sorted(set(types)) if name == "scenes" else [name]:
+            ours = (types == kind) | (kind == name)
+            low, high = Resampling(groups[ours]).interval(marks[:, ours].mean(0), of_seeds[0][0].metric)
+            figures = marks[:, ours].mean(1).tolist()
+            yield [kind, variant, *figures, fmean(figures), f"{low:.3f} to {high:.3f}", float(prior[ours].mean())]
+
+
+def msvd_clips(work):
+    """The store, its questions in folds, and the training questions about other YouTube videos."""
+    store = store_of(data("videos", "msvd"), work.with_name("msvd") / "store", recipe="siglip")
+    rows = [row for file in sorted(data("annotations", "msvd-qa").glob("*_qa.json")) for row in read_questions(file)]
+    rows = [replace(row, group=row.video[:11]) for row in rows]  # the YouTube video that a clip was cut from
+    ours = [row for row in rows if row.video in store]
+    sources = sorted({row.group for row in ours})
+    folds = {row.video: sources.index(row.group) % FOLDS for row in ours}
+    return store, ours, folds, [row for row in rows if row.split == "train" and row.group not in sources]
+
+
+def msvd(work, shuffled):
+    store, rows, folds, others = msvd_clips(work)
+    yield from measure("msvd", store, in_folds(rows, folds), ALIGNED, work, shuffled, others)
+
+
+def few(work, shuffled):
+    store, rows, folds, _ = msvd_clips(work)
+    tower, captions = TextTower(store.recipe), caption_choices(store, folds)
+    for name, questions in (("open", rows), ("captions", captions)):
+        tables = list(in_folds(questions, folds))
+        yield from measure(name, store, tables, ALIGNED, work, shuffled)
+        yield [name, "untrained", *[None] * len(SEEDS), untrained(tower, store, tables), None, None]
+
+
+def caption_choices(store, folds):
+    """Each caption among four of other clips of its fold, which training hasn't read either."""
+    with data("annotations", "msvd-captions.csv").open() as file:
+        pairs = [(Path(row["video"]).stem, row["caption"]) for row in csv.DictReader(file)]
+    pairs, rng, questions = [pair for pair in pairs if pair[0] in folds], random.Random(0), []
+    for video, caption in pairs:
+        others = sorted({text for other, text in pairs if folds[other] == folds[video] and other[:11] != video[:11]})
+        choices = rng.sample([caption, *rng.sample(others, 4)], 5)
+        questions.append(Question(video, "What happens?", caption, tuple(choices), "choice", group=video[:11]))
+    return questions
+
+
+def untrained(tower, store, tables):
+    """The accuracy of the choice, or the training answer, whose text is nearest to the mean frame."""
+    vectors, marks = {}, []
+    for rows in tables:
+        answers = sorted({row.answer for row in rows if row.split == "train"})
+        for row in (row for row in rows if row.split == "test"):
+            offered = row.choices or answers
+            if new := [text for text in offered if text not in vectors]:
+                vectors |= zip(new, tower.embed(new if row.choices else [f"a video of {a}." for a in new]), strict=True)
+            frames = store[row.video].appearance.astype(np.float32)
+            video = (frames / np.linalg.norm(frames, axis=1, keepdims=True)).mean(0)
+            marks.append(max(offered, key=lambda text: vectors[text] @ video) == row.answer)
+    return fmean(marks)
+
+
+def fight(work, shuffled):
+    folder = data("videos", "fight")
+    with (folder / "questions.csv").open() as file:
+        folds = {row["video"]: int(row["fold"]) % FOLDS for row in csv.DictReader(file)}
+    tables = in_folds(read_questions(folder / "questions.csv"), folds)
+    yield from measure("fight", store_of(folder, work / "store", **WITH_MOTION), tables, ALIGNED, work, shuffled)
+
+
+def scenes(work, shuffled):
+    questions = with_splits(write_collection(work / "videos", 160), test=48, val=16)
+    store = store_of(work / "videos", work / "store", samples=SAMPLES, **WITH_MOTION)
+    for task in TASK_KINDS:
+        variants = ALIGNED if shuffled else ALIGNED | MSTR
+        yield from measure("scenes", store, [questions], variants, work / task, shuffled, task=task)
+
+
+def main():
+    cases = {case.__name__: case for case in (msvd, few, fight, scenes)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("case", choices=cases)
+    parser.add_argument("--work", type=Path, default=Path("build", "qa_aligned"))
+    parser.add_argument("--shuffled", action="store_true")
+    arguments = parser.parse_args()
+    print(hardware())
+    print_table(HEADER, list(cases[arguments.case](arguments.work / arguments.case, arguments.shuffled)))
+
+
+if __name__ == "__main__":
+    main()
