@@ -18,6 +18,7 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import torch
 from msgspec.structs import replace
 
 from benchmarks.harness import hardware, print_table
@@ -25,11 +26,11 @@ from benchmarks.qa_accuracy import FOLDS, SAMPLES, SEEDS
 from framesift.cli.demo.scenes import write_collection
 from framesift.models import compare, evaluate
 from framesift.models.qa.scoring.intervals import Resampling
-from framesift.models.text_tower import TextTower
+from framesift.models.text_vectors import TextVectors
 from framesift.pipeline import extract
 from framesift.schemas import open_store
 from framesift.schemas.questions import Question, read_questions
-from framesift.schemas.questions.question import TASK_KINDS
+from framesift.schemas.questions.question import TASK_KINDS, plain
 from tests.splits import with_splits, with_videos_shuffled
 
 ALIGNED, MSTR = {"aligned": {"model": "aligned"}}, {"mstr": {"word_vectors": "none"}}
@@ -93,11 +94,11 @@ def msvd(work, shuffled):
 
 def few(work, shuffled):
     store, rows, folds, _ = msvd_clips(work)
-    tower, captions = TextTower(store.recipe), caption_choices(store, folds)
+    texts, captions = TextVectors(store.recipe), caption_choices(store, folds)
     for name, questions in (("open", rows), ("captions", captions)):
         tables = list(in_folds(questions, folds))
         yield from measure(name, store, tables, ALIGNED, work, shuffled)
-        yield [name, "untrained", *[None] * len(SEEDS), untrained(tower, store, tables), None, None]
+        yield [name, "untrained", *[None] * len(SEEDS), untrained(texts, store, tables), None, None]
 
 
 def caption_choices(store, folds):
@@ -112,18 +113,16 @@ def caption_choices(store, folds):
     return questions
 
 
-def untrained(tower, store, tables):
+def untrained(texts, store, tables):
     """The accuracy of the choice, or the training answer, whose text is nearest to the mean frame."""
-    vectors, marks = {}, []
+    marks = []
     for rows in tables:
         answers = sorted({row.answer for row in rows if row.split == "train"})
         for row in (row for row in rows if row.split == "test"):
             offered = row.choices or answers
-            if new := [text for text in offered if text not in vectors]:
-                vectors |= zip(new, tower.embed(new if row.choices else [f"a video of {a}." for a in new]), strict=True)
-            frames = store[row.video].appearance.astype(np.float32)
-            video = (frames / np.linalg.norm(frames, axis=1, keepdims=True)).mean(0)
-            marks.append(max(offered, key=lambda text: vectors[text] @ video) == row.answer)
+            vectors = texts.of([f"a video of {plain(text).rstrip('.')}." for text in offered], torch.device("cpu"))
+            video = torch.nn.functional.normalize(torch.tensor(store[row.video].appearance).float()).mean(0)
+            marks.append(offered[(torch.stack(vectors).float() @ video).argmax()] == row.answer)
     return fmean(marks)
 
 

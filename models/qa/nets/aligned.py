@@ -29,6 +29,7 @@ from framesift.schemas.questions.question import Question, plain
 LIKENESS_SHARE, FOCUS_SHARE = 0.5, 0.1  # of the pretrained model's own scale, for answers and for samples
 AGREEMENT = {"yes": 1, "no": -1}
 HALF_TRUSTED = 50  # a part that learned from this many videos, or questions, has a weight of a half before validation
+FEWEST_CHANNELS = 64  # that dropout leaves of a narrow stream
 STIFFNESS = 2.0  # what moving a weight by 1 costs, in the validation questions' summed loss
 
 
@@ -42,7 +43,8 @@ class Correction(nn.Module):
     def __init__(self, channels: int, samples: int, options: AlignedOptions) -> None:
         super().__init__()
         size = options.size
-        self.standardise, self.dropout = Standardiser(channels), nn.Dropout(options.video_dropout)
+        self.standardise = Standardiser(channels)
+        self.dropout = nn.Dropout(min(options.video_dropout, max(0, 1 - FEWEST_CHANNELS / channels)))
         self.project, self.steer = _from_zero(channels, size), _from_zero(size, 2 * size + samples)
         # A quarter of the channels start as the change from the first sample to the last, the rest as the mean.
         self.by_position = nn.Parameter(torch.ones(samples, size))
