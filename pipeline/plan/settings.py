@@ -59,7 +59,7 @@ def unchanged_settings(store: Folder, options: ExtractOptions) -> WorkerSettings
     """For a job with no videos to do. None unless the store exists and no option could contradict it."""
     given = {name for name, value in options.items() if value is not None}
     header = None if given & {"recipe", "shard_size", *RecipeChanges.__annotations__} else find_header(store)
-    return header and WorkerSettings(header.recipe, precision=header.precision)
+    return WorkerSettings(header.recipe, precision=header.precision) if header else None
 
 
 def settings_for(store: Folder, options: ExtractOptions) -> WorkerSettings:

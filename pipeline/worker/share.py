@@ -10,11 +10,11 @@ from framesift.models.hardware import resolve_devices, usable_cores, usable_memo
 class Share(NamedTuple):
     cores: int
     memory: int
-    gpus: tuple[str, ...] | None = None  # None: every one
+    gpus: tuple[str, ...] = ()  # if none is named, every one
 
     def devices(self, name: str) -> list[torch.device]:
         found = resolve_devices(name)
-        return [one for one in found if self.gpus is None or one.type == "cpu" or gpu_id(one) in self.gpus]
+        return [one for one in found if not self.gpus or one.type == "cpu" or gpu_id(one) in self.gpus]
 
 
 def whole_machine() -> Share:
