@@ -43,8 +43,7 @@ def data(*parts):
 
 
 def store_of(videos, place, **recipe):
-    if not place.exists():
-        extract(videos, place, **recipe)
+    extract(videos, place, **recipe)
     return open_store(place)
 
 
