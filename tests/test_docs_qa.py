@@ -78,6 +78,7 @@ def write_data():
 def run_commands(page, monkeypatch):
     """Bash expands the loops, braces and globs. The commands then run in this process, which has torch loaded."""
     script = "framesift() { printf '%s\\0' framesift \"$@\"; echo; }\n" + "".join(blocks(page, "sh"))
+    script = script.replace("resnet50-differences", "docs-clips")
     for line in subprocess.run(["bash", "-euc", script], capture_output=True, check=True).stdout.splitlines():
         command = os.fsdecode(line).split("\0")[:-1]
         monkeypatch.setattr(sys, "argv", command + ["--seeds", "1"] * (command[1] == "compare"))
@@ -90,9 +91,14 @@ def without_curves(monkeypatch):
     monkeypatch.setattr("framesift.models.qa.training.trainer.draw_curves", lambda run: b"")
 
 
-def test_the_readme_and_the_report_page(workplace, monkeypatch, tmp_path, capsys):
-    siglip = {"appearance": {"network": write_siglip(tmp_path / "model")}}
-    monkeypatch.setitem(resolver.RECIPES, "siglip", {"streams": siglip})
+@pytest.fixture
+def siglip(monkeypatch, tmp_path):
+    streams = {"appearance": {"network": write_siglip(tmp_path / "model")}}
+    monkeypatch.setitem(resolver.RECIPES, "siglip", {"streams": streams})
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))  # where the texts' vectors are kept
+
+
+def test_the_readme_and_the_report_page(workplace, siglip, monkeypatch, tmp_path, capsys):
     shutil.copytree("YouTubeClips", tmp_path / "videos")
     for name in ("new.mp4", "questions.csv"):
         shutil.copy(name, tmp_path)
@@ -125,11 +131,14 @@ def test_the_training_commands(workplace, monkeypatch):
     assert sorted(files) == sorted(path.name for path in Path("runs/first").glob("[!.]*"))
 
 
-def test_the_papers_data_sets_and_their_ablation_tables(workplace, monkeypatch, capsys):
+def test_the_papers_data_sets_and_their_ablation_tables(workplace, siglip, monkeypatch, capsys):
     run_commands("questions.md", monkeypatch)
     assert capsys.readouterr().out.count("all (test)") == 6
     run_commands("comparing.md", monkeypatch)
     assert capsys.readouterr().out.count("| without video") == 5
+    shutil.copytree("YouTubeClips", "videos")
+    run_commands("aligned.md", monkeypatch)
+    assert capsys.readouterr().out.count("| without video") == 6
 
 
 def test_python(workplace, capsys):
