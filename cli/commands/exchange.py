@@ -40,7 +40,7 @@ def export(
 
 def import_(
     files: Annotated[list[str], Argument(metavar="FILES...", help="HCRN's two files, AMU's one, or their folder.")],
-    store: str,
+    store: Annotated[str, Argument(metavar="STORE", help="The store to make.")],
     questions: QuestionsFile = None,
     first_number: Annotated[int | None, Option(help="The first row's video number, for a file with no ids.")] = None,
 ) -> None:

@@ -84,7 +84,7 @@ def remove(
 
 
 def verify(
-    store: str,
+    store: StoreArgument,
     repair: Annotated[
         bool, Option("--repair", help="Set damage aside, and mark its videos for the next extract.")
     ] = False,

@@ -30,7 +30,8 @@ def video_numbers(store: Store, questions: Questions | None, ids: str | None) ->
         return {video: row for row, video in enumerate(store)}
     raise UsageError(
         "HCRN finds a video by its number. Give one of: --questions TABLE for the data set's own numbers, "
-        "--ids names for the number in each file's name, or --ids rows to count from 0."
+        "--ids names for the number in each file's name, or --ids rows to count from 0. "
+        "For files that need no numbers, give --format npy, npz or pth."
     )
 
 

@@ -212,6 +212,8 @@ class Search:
             raise FramesiftError(
                 f"{len(missing)} of the {len(listed)} files that {storable(url)} lists do not exist, "
                 f"such as {storable(missing[0].url)} ({missing[0].place})."
+                + " If its paths start from another folder, give that as --root."
+                * (len(missing) == len(listed))
             )
         for entry, file in zip(listed, filter(None, files), strict=True):
             self._add_named(file)
