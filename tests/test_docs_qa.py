@@ -104,8 +104,9 @@ def test_the_readme_and_the_report_page(workplace, siglip, monkeypatch, tmp_path
         shutil.copy(name, tmp_path)
     shutil.copy("new.mp4", tmp_path / "videos/v00.mp4")
     monkeypatch.chdir(tmp_path)
-    for page in ("../README.md", "report.md"):
-        run_commands(page, monkeypatch)
+    run_commands("../README.md", monkeypatch)
+    shutil.copytree("archive.zarr", "store.zarr")
+    run_commands("report.md", monkeypatch)
     assert "Scores on the test questions" in " ".join(Path("report.html").read_text().split())
     Path("report.html").unlink()
     exec(blocks("report.md", "python")[0], {})
