@@ -15,8 +15,9 @@ demo: install
 	$(BIN)/framesift demo
 
 # With no cached bytecode, each process that a test starts would compile torch and Beam anew.
+# Tests of servers and clusters mostly wait, so a third process pays on two cores. In this order, long files come early.
 test: lint
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # mypy can't follow setup.py's package_dir, so it gets a folder of links under the installed name.
 lint: install

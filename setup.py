@@ -62,7 +62,7 @@ setup(
             "mypy>=1.13",
             "psutil>=6",
             "pytest>=8",
-            "pytest-xdist>=3.6",
+            "pytest-xdist>=3.8",
             "ruff>=0.8",
             "setuptools>=70",
             "tensorstore>=0.1.70",

@@ -31,6 +31,7 @@ from tests.videos import footage, write_video
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 TESTED_ELSEWHERE = {"vgg16", "c3d", "resnet101", "resnext101", "resnext101-hcrn", "resnet18-hcrn"}
+TESTED_AT_ANOTHER_DEPTH = {"resnet50-hcrn", "resnet101-differences"}
 IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 
 
@@ -70,7 +71,7 @@ def pretrained(name):
         pytest.skip(f"can't download {name}")
 
 
-@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - TESTED_ELSEWHERE - {SIGLIP}))
+@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - TESTED_ELSEWHERE - TESTED_AT_ANOTHER_DEPTH - {SIGLIP}))
 def test_each_built_in_backbone(through_pipeline, name):
     stored, _, stream = through_pipeline(name)
     assert stored.shape == (1, *stream.shape)

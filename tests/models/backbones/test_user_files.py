@@ -71,7 +71,7 @@ def test_the_whole_file_counts_in_the_recipe(file, become):
     file.write_text(CODE.replace("GAIN = 1", "GAIN = 2"))
     become("author")
     with pytest.raises(FramesiftError, match="has changed"):
-        extract(video, "store")
+        extract(write_video(file.with_name("c.mp4"), footage(2)), "store")
     assert not file.with_name("ran").exists()
     with pytest.raises(FramesiftError, match="another recipe:\n  streams.appearance.definition"):
         extract(video, "store", appearance="net.py")
@@ -87,7 +87,7 @@ def test_somebody_elses_recipe_runs_nothing_until_the_file_is_named(file, become
     file.with_name("copied.json").write_bytes(msgspec.json.encode(recipe))
     unpinned = msgspec.structs.replace(recipe.streams["appearance"], definition=None)
     for use in (
-        lambda: extract(video, "store"),
+        lambda: extract(write_video(file.with_name("b.mp4"), footage(1)), "store"),
         lambda: extract(None, "new", regenerate_from="store", samples=3),
         lambda: extract(video, "new", recipe="copied.json"),
         lambda: extract_video(video, recipe),

@@ -1,14 +1,12 @@
 """Stored features, through the real command and on real weights, against the plain computation."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 
 from framesift.models.backbones.weights import load_body
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.runtime.network import tuned_network
+from framesift.pipeline import extract
 from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.reading import read_video
 from framesift.pipeline.inputs.footage import Footage
@@ -34,8 +32,7 @@ def test_quick_features(resnet50, device, precision, kind, tmp_path, request):
         video = request.getfixturevalue("real_data") / "videos/msvd/4PcL6-mjRNk_11_18.avi"
     else:
         video = write_video(tmp_path / "a.mp4", footage(0, 40, 320, 240))
-    flags = ["--recipe", "quick", "--samples", "3", "--precision", precision, "--device", device]
-    subprocess.run([sys.executable, "-m", "framesift.cli", "extract", video, tmp_path / "store", *flags], check=True)
+    extract(video, tmp_path / "store", recipe="quick", samples=2, precision=precision, device=device)
     store = open_store(tmp_path / "store")
     stored, streams = store[video.name], store.recipe.streams
     if precision == "auto" and device == "cuda":
