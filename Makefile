@@ -16,6 +16,9 @@ demo: install
 
 # With no cached bytecode, each process that a test starts would compile torch and Beam anew.
 # Tests of servers and clusters mostly wait, so a third process pays on two cores. In this order, long files come early.
+# glibc would hand each freed tensor back to the kernel, and have it zeroed anew for the next.
+test: export MALLOC_MMAP_THRESHOLD_ = 33554432
+test: export MALLOC_TRIM_THRESHOLD_ = 536870912
 test: lint
 	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 

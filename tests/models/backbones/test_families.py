@@ -31,7 +31,7 @@ from tests.videos import footage, write_video
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 TESTED_ELSEWHERE = {"vgg16", "c3d", "resnet101", "resnext101", "resnext101-hcrn", "resnet18-hcrn"}
-TESTED_AT_ANOTHER_DEPTH = {"resnet50-hcrn", "resnet101-differences"}
+TESTED_AT_ANOTHER_DEPTH = {"resnet50-hcrn", "resnet101-hcrn", "resnet101-differences"}
 IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 
 
