@@ -98,7 +98,8 @@ def _shuffled(store, plain):
         batches = torch.utils.data.DataLoader(dataset, 32, shuffle=True)
         return VIDEOS / seconds(lambda: [len(batch) for batch in batches])
 
-    return Row("`Dataset`, shuffled", rate(Dataset(store)), "videos/s", "plain zarr", rate(Plain()), "2×")
+    case = "`Dataset`, shuffled, in one process, from the page cache"
+    return Row(case, rate(Dataset(store)), "videos/s", "plain zarr", rate(Plain()), "2×")
 
 
 def _writing(some, plain, scratch):

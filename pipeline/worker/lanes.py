@@ -139,7 +139,7 @@ class Inference:
         with self.auditing:
             self.rounded_videos += 1
             is_due = self.rounded_videos in AUDITED
-            if self.rounded_videos == 1:  # only the first holds up the others: an audit lasts as long as 50 on a GPU
+            if self.rounded_videos == 1:  # only the first holds up the others, since a GPU would idle during an audit
                 return self._passes_audit(pixels, inferred)
         return self._passes_audit(pixels, inferred) if is_due else self.precision != "float32"
 
