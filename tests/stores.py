@@ -6,7 +6,7 @@ from framesift.schemas import Recipe, Record, Sampler, Stream, VideoFeatures
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.store.header import Header, create_header
 from framesift.schemas.store.index import append, plan_name, read_index
-from framesift.schemas.store.writer import Outcome, StoreWriter
+from framesift.schemas.store.writing.writer import Outcome, StoreWriter
 
 SHAPES = {"appearance": (2, 2, 8), "motion": (6,)}
 DIMS = {1: ("channel",), 2: ("frame", "channel"), 3: ("y", "x", "channel")}

@@ -18,7 +18,7 @@ from framesift.schemas import open_store
 from framesift.schemas.io import Folder, in_batches
 from framesift.schemas.store.header import read_header
 from framesift.schemas.store.index import PACKED_COMMITS, append, commit_name, plan_name, read_records, write_pack
-from framesift.schemas.store.writer import StoreWriter
+from framesift.schemas.store.writing.writer import StoreWriter
 
 MILLION = 1_000_000
 

@@ -21,7 +21,7 @@ from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas import FramesiftError, Record
 from framesift.schemas.io import Folder
 from framesift.schemas.store.header import read_header
-from framesift.schemas.store.writer import Outcome, StoreWriter
+from framesift.schemas.store.writing.writer import Outcome, StoreWriter
 
 
 class _WithExtractor(beam.DoFn):

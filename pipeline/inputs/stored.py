@@ -12,8 +12,8 @@ from framesift.pipeline.inputs.files import NO_FILE, Source, from_storable, stor
 from framesift.pipeline.inputs.frame_folders.rates import rate_of, with_rate, without_rate
 from framesift.schemas import FramesiftError, Store
 from framesift.schemas.io import Location, Shelf, absolute, explain, in_batches, is_expected
-from framesift.schemas.store.erasing import removed_ids
 from framesift.schemas.store.index import Index
+from framesift.schemas.store.writing.erasing import removed_ids
 
 log = logging.getLogger("framesift")
 

@@ -15,7 +15,7 @@ from framesift.schemas.clips import file_of, split_clip
 from framesift.schemas.io import Folder
 from framesift.schemas.store.header import SHARD_SIZE, Header, Precision, create_header, find_header, read_header
 from framesift.schemas.store.index import Index, plan_name, read_records
-from framesift.schemas.store.writer import StoreWriter
+from framesift.schemas.store.writing.writer import StoreWriter
 
 TASK_BYTES = 2**30  # large videos make small tasks, which spread over more workers
 TIMELINE_TASKS, LEAST_TASK_BYTES = 256, 2**20

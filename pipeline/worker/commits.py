@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from framesift.pipeline.plan.jobs import ShardTask
 from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas import Record
-from framesift.schemas.store.writer import Outcome, StoreWriter
+from framesift.schemas.store.writing.writer import Outcome, StoreWriter
 
 COMMIT_SECONDS = 180.0  # the longest that a finished video waits to be safe
 WAITING_BYTES = 2**28  # of a task's finished timelines, which fill the temporary disk until they are committed

@@ -30,7 +30,7 @@ from framesift.schemas.errors import BadVideoError, DecoderError, FramesiftError
 from framesift.schemas.features import LazyFeatures
 from framesift.schemas.io import Location, absolute, explain, is_passing, retried
 from framesift.schemas.store.header import Precision
-from framesift.schemas.store.writer import Outcome
+from framesift.schemas.store.writing.writer import Outcome
 
 DECODER_BYTES = 300 * 2**20  # the least that is worth starting one for
 MAX_FAILURES_IN_A_ROW = 50

@@ -10,7 +10,7 @@ from framesift.pipeline.decoding.reading import Points
 from framesift.schemas import DamagedStoreError, Recipe, Record, Store, UnknownVideoError
 from framesift.schemas.features import LazyFeatures, Samples, Spool
 from framesift.schemas.store.header import Precision
-from framesift.schemas.store.writer import Outcome
+from framesift.schemas.store.writing.writer import Outcome
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from framesift.schemas.io.files import locate
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.store.header import SUMMARIES
 from framesift.schemas.store.records import from_parquet
-from framesift.schemas.store.writer import StoreWriter
+from framesift.schemas.store.writing.writer import StoreWriter
 from tests.archives import files_in, write_archive, write_frames
 from tests.pipeline.conftest import assert_same
 from tests.schemas.store.care.traces import files_holding

@@ -26,7 +26,7 @@ from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas import FramesiftError, open_store, verify
 from framesift.schemas.io import folder as folders
 from framesift.schemas.store.header import read_header
-from framesift.schemas.store.writer import StoreWriter
+from framesift.schemas.store.writing.writer import StoreWriter
 from tests.pipeline.conftest import assert_same
 from tests.schemas.store.test_reader import flip
 from tests.stores import random_streams, write_store

@@ -27,7 +27,7 @@ from framesift.pipeline.worker.share import Share
 from framesift.schemas import FramesiftError, Record
 from framesift.schemas.clips import file_of
 from framesift.schemas.store.index import LOG, plan_name
-from framesift.schemas.store.writer import Outcome
+from framesift.schemas.store.writing.writer import Outcome
 
 TURN_SECONDS = 2.0  # that a task waits for a busy worker, before Dask may give it to another
 IDLE_SECONDS = 30.0  # with no task, after which a worker frees what a launcher that was killed can't

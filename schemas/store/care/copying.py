@@ -23,7 +23,7 @@ from framesift.schemas.store.index import Index, read_index
 from framesift.schemas.store.reader import Store, as_store, open_store
 from framesift.schemas.store.records import Record
 from framesift.schemas.store.shards import ArrayReader, BadBytesError, compress, decompress, encode_rows, join_chunks
-from framesift.schemas.store.writer import StoreWriter
+from framesift.schemas.store.writing.writer import StoreWriter
 
 log = logging.getLogger("framesift")
 

@@ -12,12 +12,12 @@ from framesift.schemas.errors import DamagedStoreError
 from framesift.schemas.io import Folder
 from framesift.schemas.store import arrays, timelines
 from framesift.schemas.store.arrays import FROM_RECORDS
-from framesift.schemas.store.erasing import removed_ids
 from framesift.schemas.store.header import METADATA, read_header
 from framesift.schemas.store.index import LOG, SNAPSHOT, log_files, read_index, read_log_files, read_snapshot
 from framesift.schemas.store.records import Record
 from framesift.schemas.store.shards import decode_rows
-from framesift.schemas.store.writer import StoreWriter
+from framesift.schemas.store.writing.erasing import removed_ids
+from framesift.schemas.store.writing.writer import StoreWriter
 
 
 class File(NamedTuple):

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from framesift.schemas.io import Folder, Location
 from framesift.schemas.store.care.listing import ids_named
-from framesift.schemas.store.erasing import removed_ids
 from framesift.schemas.store.header import SUMMARIES, read_header
 from framesift.schemas.store.index import Index, log_files, read_index, read_records
 from framesift.schemas.store.reader import Store
 from framesift.schemas.store.records import Record
-from framesift.schemas.store.writer import StoreWriter
+from framesift.schemas.store.writing.erasing import removed_ids
+from framesift.schemas.store.writing.writer import StoreWriter
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from framesift.schemas.store import arrays, records, timelines
 from framesift.schemas.store.arrays import FROM_RECORDS, LABEL
 from framesift.schemas.store.care.inspection import File, Inspection, ShardFindings
 from framesift.schemas.store.care.removal import finish_removals
-from framesift.schemas.store.erasing import SET_ASIDE
 from framesift.schemas.store.header import METADATA
 from framesift.schemas.store.index import LOG, SNAPSHOT, job_of, read_index, write_snapshot
 from framesift.schemas.store.records import Record
 from framesift.schemas.store.shards import encode_rows, join_chunks
+from framesift.schemas.store.writing.erasing import SET_ASIDE
 
 
 def mend(look: Inspection, findings: Sequence[ShardFindings], bad_files: Sequence[str]) -> None:

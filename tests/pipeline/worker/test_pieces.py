@@ -13,7 +13,7 @@ from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.worker import lanes, pieces
 from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas import FramesiftError
-from framesift.schemas.store.writer import Outcome
+from framesift.schemas.store.writing.writer import Outcome
 from tests.reported_inputs import write
 from tests.stores import new_writer, start_job
 from tests.videos import footage

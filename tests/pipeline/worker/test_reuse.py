@@ -15,7 +15,7 @@ from framesift.pipeline.decoding import pool
 from framesift.pipeline.decoding.corrections import versions
 from framesift.pipeline.inputs.footage import Footage
 from framesift.schemas import VideoFeatures, open_store, verify
-from framesift.schemas.store.writer import Outcome
+from framesift.schemas.store.writing.writer import Outcome
 from tests.pipeline.conftest import assert_same
 from tests.reported_inputs import steady, write
 from tests.stores import new_writer, start_job

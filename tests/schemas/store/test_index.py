@@ -9,8 +9,9 @@ from hypothesis import given, settings, strategies as st
 
 from framesift.schemas import Record, open_store, verify
 from framesift.schemas.io import Folder
-from framesift.schemas.store import index, pages, reader, records, writer
+from framesift.schemas.store import index, pages, reader, records
 from framesift.schemas.store.records import STATUSES
+from framesift.schemas.store.writing import writer
 from tests.schemas.store.test_reader import flip
 from tests.stores import new_writer, random_streams, recipe_for, start_job, stored
 

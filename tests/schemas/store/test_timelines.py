@@ -19,7 +19,7 @@ from framesift.schemas import DamagedStoreError, UsageError, features, open_stor
 from framesift.schemas.features import LazyFeatures, Spool
 from framesift.schemas.io import Folder, in_parallel
 from framesift.schemas.store import arrays, reader
-from framesift.schemas.store.writer import Outcome
+from framesift.schemas.store.writing.writer import Outcome
 from tests.schemas.store.test_reader import flip
 from tests.schemas.store.test_writer import Killed, dying_after
 from tests.stores import TIMELINE, new_writer, random_streams, recipe_for, start_job, stored, write_store

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from framesift.schemas import DamagedStoreError, FramesiftError, UsageError, copy, ls, open_store, remove, verify
 from framesift.schemas.store import arrays
-from framesift.schemas.store.writer import Outcome
+from framesift.schemas.store.writing.writer import Outcome
 from tests.schemas.store.care.traces import Killed, assert_holds_just, before_change, die, files_holding
 from tests.schemas.store.test_reader import flip
 from tests.stores import TIMELINE, new_writer, random_streams, rejected, start_job, stored, write_store

@@ -124,7 +124,7 @@ def test_what_a_job_wrote_just_before_it_was_killed_goes_when_it_resumes(tmp_pat
     def slowly(*arguments, real=writer._encode):
         if arguments[1] == "motion":
             remove(tmp_path, "b")
-            monkeypatch.setattr("framesift.schemas.store.writer.append", lambda *arguments: die())
+            monkeypatch.setattr("framesift.schemas.store.writing.writer.append", lambda *arguments: die())
         return real(*arguments)
 
     monkeypatch.setattr(writer, "_encode", slowly)

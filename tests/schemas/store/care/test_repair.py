@@ -109,7 +109,7 @@ def test_rows_of_a_writer_that_never_committed_are_not_damage(path, monkeypatch)
     writer = new_writer(path)
     job, (task,) = start_job(writer, ["new"])
     with monkeypatch.context() as patch, pytest.raises(NameError):
-        patch.delattr("framesift.schemas.store.writer.append")
+        patch.delattr("framesift.schemas.store.writing.writer.append")
         writer.commit(job, task, [stored("new", random_streams(0))])
     writer.publish()
     assert_whole(path)

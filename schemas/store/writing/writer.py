@@ -22,7 +22,6 @@ from framesift.schemas.features import LazyFeatures, Samples, VideoFeatures
 from framesift.schemas.io import Folder, ahead, in_parallel, retried
 from framesift.schemas.store import arrays, timelines
 from framesift.schemas.store.arrays import FROM_RECORDS
-from framesift.schemas.store.erasing import Eraser, removed_ids
 from framesift.schemas.store.header import METADATA, Header
 from framesift.schemas.store.index import (
     LOG,
@@ -39,6 +38,7 @@ from framesift.schemas.store.index import (
 )
 from framesift.schemas.store.records import Record
 from framesift.schemas.store.shards import decode_rows, encode_rows
+from framesift.schemas.store.writing.erasing import Eraser, removed_ids
 
 CLAIMS = "claims"
 SAMPLES_CLAIM = "samples-"  # then a number: the arrays must be that long for some timeline
