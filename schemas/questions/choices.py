@@ -5,6 +5,7 @@ import json
 import re
 from contextlib import suppress
 from functools import lru_cache
+from itertools import takewhile
 from string import ascii_lowercase
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ LETTERED = re.compile(r"(?s)[(\[]?([A-Za-z])(?:[)\]][.:]?\s*|[.:]\s+|(?<=[A-Z])[
 LETTER_IN_TEXT = re.compile(r"(?:^|[\s,;]+)(?=\(?([A-Z])[.):]\s)")
 TEXT_FIELDS = ("choice", "text", "option", "content", "value", "answer")
 LABEL_FIELDS = ("label", "letter", "key", "id", "choice_id", "option_id")
+
+Series = tuple[tuple[str, str], ...]  # (label, column), where each choice has a column
 
 
 class Choices(NamedTuple):
@@ -131,8 +134,8 @@ def _keyed(keys: list[Any], texts: list[Any]) -> dict[str, str]:
     return dict(sorted(zip(labels, map(_one_text, texts), strict=True), key=lambda pair: pair[0].zfill(4)))
 
 
-def _in_series(row: Row, labels: tuple[tuple[str, str], ...]) -> Choices:
-    columns = _in_order(labels)
+def _in_series(row: Row, series: Series) -> Choices:
+    columns = _in_order(series)
     first = 0 if "0" in columns else 1
     letters = (_letter(int(label) - first) if label.isdigit() else label for label in columns)
     texts = (_one_text(row[column]) for column in columns.values())
@@ -140,23 +143,23 @@ def _in_series(row: Row, labels: tuple[tuple[str, str], ...]) -> Choices:
 
 
 @lru_cache(64)
-def _choice_columns(columns: tuple[str, ...]) -> tuple[Any, Any, list[str]]:
-    """(label, column) of the usual series and of a rarer one, and the rarer names for a list."""
-    usual, rarer = (
-        tuple((match[1] or match[2], column) for column in columns if (match := pattern.fullmatch(column)))
-        for pattern in (SERIES, OTHER_SERIES)
-    )
-    labels = {label for label, _ in rarer}
-    in_a_row = ascii_lowercase[: next((n for n, letter in enumerate(ascii_lowercase) if letter not in labels), 26)]
-    rarer = tuple((label, column) for label, column in rarer if label.isdigit() or label in in_a_row)  # x and y aren't
-    return usual, rarer if len(rarer) > 1 else (), list(filter(OTHER_LISTS.fullmatch, columns))
+def _choice_columns(columns: tuple[str, ...]) -> tuple[Series, Series, list[str]]:
+    """The usual series, a rarer one, and the rarer names for a list."""
+    rarer = _series(OTHER_SERIES, columns)
+    from_a_on = set(takewhile(dict(rarer).__contains__, ascii_lowercase))  # the columns x and y are no choices
+    rarer = tuple((label, column) for label, column in rarer if label.isdigit() or label in from_a_on)
+    return _series(SERIES, columns), rarer if len(rarer) > 1 else (), list(filter(OTHER_LISTS.fullmatch, columns))
+
+
+def _series(pattern: re.Pattern[str], columns: tuple[str, ...]) -> Series:
+    return tuple((match[1] or match[2], column) for column in columns if (match := pattern.fullmatch(column)))
 
 
 @lru_cache(64)
-def _in_order(labels: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    ordered = sorted(labels, key=lambda pair: pair[0].zfill(4))
+def _in_order(series: Series) -> dict[str, str]:
+    ordered = sorted(series, key=lambda pair: pair[0].zfill(4))
     columns = {label.lstrip("0") or "0": column for label, column in ordered}
-    if len(columns) < len(labels) or len(set(map(str.isdigit, columns))) > 1:
+    if len(columns) < len(series) or len(set(map(str.isdigit, columns))) > 1:
         names = ", ".join(column for _, column in ordered)
         raise ValueError(f"the columns {names} are not one series of choices. Rename or delete some")
     return columns

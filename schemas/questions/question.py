@@ -38,6 +38,11 @@ class Question(Struct, frozen=True):
     def question_word(self) -> str:
         return next(iter(words(self.question)), "")
 
+    @property
+    def type_or_word(self) -> str:
+        """What scores are listed by."""
+        return self.type or self.question_word
+
     def is_answered_by(self, answer: str) -> bool:
         return answer == self.answer or plain(answer) == plain(self.answer)
 

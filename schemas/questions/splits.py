@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
-from types import MappingProxyType
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,6 +16,7 @@ from framesift.schemas.questions.groups import Related, families
 from framesift.schemas.questions.question import SPLITS, Question, Split, plain
 
 HELD_OUT: tuple[Split, ...] = ("val", "test")
+FITTED: tuple[Split, ...] = ("val", "train")  # those that a run has seen; it has seen most of the last
 HELD_OUT_SHARE = 0.1
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -43,13 +43,12 @@ class RunSplits(NamedTuple):
         there = self.contents
         made = {video: split for video, split in self.made.items() if video in there}
         unchanged = {video: split for video, split in made.items() if here.get(video) == there[video]}
-        same = _spread(made.items(), there, here)
-        return _by_file(made.items(), there, here) | same | unchanged
+        copies = _spread(made.items(), there, here)
+        return _by_file(made.items(), there, here) | copies | unchanged
 
     def seen_among(self, here: Contents) -> dict[str, Split]:
         """Those whose file the run trained or validated on, whole or any clip of it."""
-        splits: tuple[Split, ...] = ("val", "train")
-        return _by_file([(video, split) for split in splits for video in self.videos[split]], self.contents, here)
+        return _by_file([(video, split) for split in FITTED for video in self.videos[split]], self.contents, here)
 
 
 def files_of(contents: Contents) -> dict[str, str]:
@@ -116,20 +115,15 @@ def hold_out(questions: Sequence[Question], seed: int, contents: Contents, relat
         splits = " and ".join(sorted(filter(None, given)))
         raise FramesiftError(f"There are no training questions: the file's name or split column makes them {splits}.")
     if len(pool) <= len(wanted):
-        why = f" It takes at least {len(wanted) + 1}."
-        if len({*files.values()}) > len({family[video] for video in files}):
-            why = " Videos of one group count as one. If the group column means something else, rename it."
-            if not any(row.group for row in questions):
-                why = " Near copies, which `framesift duplicates` lists, count as one. A split column can part them."
-        elif len(files) > len({*files.values()}):
-            why = " Clips of one file count as one video. A split column can part them."
+        why = _why_so_few(questions, files, family) or f"It takes at least {len(wanted) + 1}."
         raise FramesiftError(
-            f"Too few training videos ({len(pool)}) to set some aside for {' and '.join(wanted)}.{why}"
+            f"Too few training videos ({len(pool)}) to set some aside for {' and '.join(wanted)}. {why}"
         )
     size = max(1, round(HELD_OUT_SHARE * len(pool)))
-    held = [split for split in wanted for _ in range(size)]
     made: dict[str, Split] = {video: "train" for videos in pool for video in videos}
-    return made | {video: split for split, videos in zip(held, pool, strict=False) for video in videos} | followers
+    for number, split in enumerate(wanted):
+        made |= {video: split for videos in pool[number * size : (number + 1) * size] for video in videos}
+    return made | followers
 
 
 def assign_splits(questions: Sequence[Question], made: Mapping[str, Split], otherwise: Split) -> list[Question]:
@@ -144,7 +138,7 @@ def assign_splits(questions: Sequence[Question], made: Mapping[str, Split], othe
 
 
 def assign_like_run(
-    questions: Sequence[Question], run: RunSplits, here: Contents, kin: Mapping[str, Split] = MappingProxyType({})
+    questions: Sequence[Question], run: RunSplits, here: Contents, kin: Mapping[str, Split]
 ) -> list[Question]:
     """For scoring: rows with no split follow the run's own, or else `kin`. Any other is a test row."""
     placed = {row.video: row.split for row in questions if row.split}
@@ -178,6 +172,16 @@ def videos_by_split(questions: Sequence[Question], contents: Contents) -> Videos
 
 def _on_offer(questions: Sequence[Question]) -> set[str]:
     return {row.video for row in of_split(assign_splits(questions, {}, "train"), "train")}
+
+
+def _why_so_few(questions: Sequence[Question], files: Mapping[str, str], family: Mapping[str, str]) -> str:
+    """Empty unless several videos count as one."""
+    file_count = len(set(files.values()))
+    if file_count > len({family[video] for video in files}):
+        if any(row.group for row in questions):
+            return "Videos of one group count as one. If the group column means something else, rename it."
+        return "Near copies, which `framesift duplicates` lists, count as one. A split column can part them."
+    return "Clips of one file count as one video. A split column can part them." if len(files) > file_count else ""
 
 
 def _spread(splits: Iterable[tuple[str, Split]], there: Contents, here: Contents) -> dict[str, Split]:

@@ -14,7 +14,8 @@ from framesift.schemas.questions.answer_files import Placed
 from framesift.schemas.questions.formats import FORMATS, recognise, to_unanswered
 from framesift.schemas.questions.names import video_columns
 from framesift.schemas.questions.question import LABEL_QUESTION, Question
-from framesift.schemas.questions.table import Questions, columns_for
+from framesift.schemas.questions.table import Questions, is_header_of_questions, naming, read_each
+from framesift.schemas.questions.writing import columns_for
 
 Unanswered = Questions | Sequence[str]  # for a classifier, the videos' names will do
 ADDED = ("prediction", "probability")
@@ -23,24 +24,17 @@ LISTS = (".txt", ".lst", ".list")  # a video on each line
 
 def read_unanswered(table: Unanswered, is_for_labels: bool) -> tuple[list[Record], list[Question]]:
     """Each row as the user wrote it, and as a question."""
-    is_file = isinstance(table, str | os.PathLike)
-    location, name = (absolute(table), redact(os.fspath(table))) if is_file else ("", "The questions")  # type: ignore[arg-type]
-    try:
-        records, rows = _in_file(location, is_for_labels) if is_file else _in_memory(table)
+    location, name = "", "The questions"
+    if isinstance(table, str | os.PathLike):
+        location, name = absolute(table), redact(os.fspath(table))
+    with naming(name):
+        records, rows = _in_file(location, is_for_labels) if location else _in_memory(table)
         if not rows:
             raise ValueError("there are no rows")
         if is_for_labels:
             rows = [(place, row | {"question": LABEL_QUESTION}) for place, row in rows]
         rewrite = FORMATS["table" if is_for_labels else recognise(location, rows[0][1])](location)
-    except ValueError as error:
-        raise FramesiftError(f"{name}: {error}.") from error
-    questions = []
-    for place, row in rows:
-        try:
-            questions.append(to_unanswered(rewrite(row)))
-        except ValueError as error:
-            raise FramesiftError(f"{name}, {place}: {error}.") from error
-    return records, questions
+    return records, read_each(rows, name, lambda row: to_unanswered(rewrite(row)))
 
 
 def with_predictions(records: Sequence[Record], found: Sequence[tuple[str, float | None] | None]) -> list[Record]:
@@ -54,20 +48,19 @@ def with_predictions(records: Sequence[Record], found: Sequence[tuple[str, float
     ]
 
 
-def check_destination(out: Location, table: Unanswered) -> None:
-    """Only earlier predictions are replaced, and never those that are being read."""
+def check_destination(out: Location, table: Unanswered = (), columns: Sequence[str] = ADDED) -> None:
+    """Only earlier predictions, which have these columns, are replaced, and never those that are being read."""
     name, location = redact(os.fspath(out)), absolute(out)
     if isinstance(table, str | os.PathLike) and _is_same_file(location, absolute(table)):
         raise UsageError(f"{name} is the table of questions. Name another file for the predictions.")
     check_format(out)
-    if exists(location) and read_bytes(location) and not _holds_predictions(location):
+    if exists(location) and read_bytes(location) and not _has_columns(location, set(columns)):
         raise FramesiftError(f"{name} exists, and holds no predictions. Choose another name.")
 
 
 def _in_file(location: str, is_for_labels: bool) -> tuple[list[Record], Placed]:
     def is_header(names: list[str]) -> bool:
-        has_videos = bool(video_columns(tuple(names)))
-        return has_videos if is_for_labels else "question" in names and sum(map(bool, names)) > 1
+        return bool(video_columns(tuple(names))) if is_for_labels else is_header_of_questions(names)
 
     if is_for_labels and redact(location).lower().endswith(LISTS):
         lines = map(str.strip, decode(read_bytes(location)).splitlines())
@@ -97,7 +90,7 @@ def _is_same_file(first: str, second: str) -> bool:
     return False
 
 
-def _holds_predictions(location: str) -> bool:
+def _has_columns(location: str, columns: set[str]) -> bool:
     with suppress(ValueError, StopIteration):
-        return set(ADDED).issubset(next(read_rows(location, set(ADDED).issubset, ""))[1])
+        return columns.issubset(next(read_rows(location, columns.issubset, ""))[1])
     return False

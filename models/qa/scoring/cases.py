@@ -57,6 +57,6 @@ def _varied(rows: Sequence[Question], count: int) -> list[Question]:
     """A seeded sample that takes from each type in turn."""
     of_type = defaultdict(list)
     for row in random.Random(0).sample(rows, len(rows)):
-        of_type[row.type or row.question_word].append(row)
+        of_type[row.type_or_word].append(row)
     in_turn = chain.from_iterable(zip_longest(*(some[:count] for some in of_type.values())))
     return [row for row in in_turn if row is not None][:count]

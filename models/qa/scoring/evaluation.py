@@ -1,7 +1,6 @@
 """Scoring a run on held-out questions, beside the best that can be done without the video."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,13 +17,12 @@ from framesift.models.qa.scoring.predictions import answer_all
 from framesift.models.qa.scoring.prior import PriorKind, ask_prior
 from framesift.models.qa.scoring.selection import Selection, select
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
-from framesift.schemas import FramesiftError, Store, UsageError
-from framesift.schemas.io import Location, read_if_present, redact, write_file
-from framesift.schemas.io.tables import write_csv
+from framesift.schemas import Store
+from framesift.schemas.io import Location
+from framesift.schemas.io.sheets import write_table
 from framesift.schemas.questions.table import Questions
+from framesift.schemas.questions.unanswered import check_destination
 from framesift.schemas.store.reader import as_store
-
-PREDICTION_FORMATS = (".csv", ".jsonl")
 
 
 class Prediction(msgspec.Struct, frozen=True):
@@ -79,12 +77,9 @@ class Evaluation:
         return {self.metric: self.figure} | self.other_figures | json.loads(msgspec.json.encode(rest))
 
     def write_predictions(self, file: Location) -> None:
-        """As CSV for a spreadsheet, or as JSON Lines, which keeps every text exactly."""
+        """As .csv, .xlsx, .jsonl or .parquet."""
         check_predictions_file(file)
-        if os.fspath(file).lower().endswith(".jsonl"):
-            return write_file(file, msgspec.json.Encoder().encode_lines(self.predictions))
-        rows = [Prediction.__struct_fields__, *map(msgspec.structs.astuple, self.predictions)]
-        return write_file(file, write_csv(rows).encode("utf-8-sig"))
+        write_table(msgspec.to_builtins(self.predictions), file)
 
 
 def evaluate(
@@ -109,7 +104,7 @@ def score(run: Run, store: Store, asked: Selection, skip_missing: bool, device: 
 
     of_type = defaultdict(list)
     for number, row in enumerate(rows):
-        of_type[row.type or row.question_word].append(number)
+        of_type[row.type_or_word].append(number)
     types = sorted(of_type, key=lambda name: (-len(of_type[name]), name))
 
     def by_type(of_each: Sequence[float]) -> dict[str, float]:
@@ -145,9 +140,4 @@ def score(run: Run, store: Store, asked: Selection, skip_missing: bool, device: 
 
 
 def check_predictions_file(file: Location) -> None:
-    if not os.fspath(file).lower().endswith(PREDICTION_FORMATS):
-        raise UsageError(f"The name of a predictions file must end in {' or '.join(PREDICTION_FORMATS)}.")
-    # A slip of the hand must not overwrite a question table.
-    first_line = (read_if_present(file) or b"").partition(b"\n")[0]
-    if first_line and not all(column.encode() in first_line for column in Prediction.__struct_fields__):
-        raise FramesiftError(f"{redact(os.fspath(file))} exists, and holds no predictions. Choose another name.")
+    check_destination(file, columns=Prediction.__struct_fields__)

@@ -13,7 +13,7 @@ from framesift.models.qa.run_files import BEST, HISTORY, LAST, MANIFEST, PRIOR, 
 from framesift.models.qa.training.lock import Confirm
 from framesift.models.qa.training.tensorboard import new_event_files
 from framesift.schemas.questions import Question
-from framesift.schemas.questions.table import columns_for
+from framesift.schemas.questions.writing import columns_for
 
 
 class RunWriter:
