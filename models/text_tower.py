@@ -1,8 +1,8 @@
 """The text side of a vision-language model: texts as vectors in the space of a stream's features."""
 
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,16 +14,11 @@ from framesift.models.backbones.hf.towers import build_tower
 from framesift.models.backbones.weights import load_weights
 from framesift.models.downloads import MissingFileError, model_file
 from framesift.schemas import FramesiftError, Recipe, Stream
+from framesift.schemas.io import in_batches
 from framesift.schemas.recipe import RANDOM_WEIGHTS
 
 BATCH = 64
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
-
-
-class Encoded(NamedTuple):
-    vectors: Tensor  # (text, channel), of length 1
-    states: Tensor  # (text, token, hidden): the last layer's, for every position
-    mask: Tensor  # (text, token): false at padding
 
 
 def is_text_aligned(stream: Stream) -> bool:
@@ -46,8 +41,7 @@ def aligned_stream(recipe: Recipe) -> str:
 class TextTower:
     """From the recipe's own weights, in float32. They are mapped, so on a CPU only the rows of tokens in use are read.
 
-    `stream` names the aligned stream, whose stored vectors are not normalised. `logit_scale` is what the model
-    multiplies a cosine by to get a logit.
+    `stream` names the aligned stream, whose stored vectors are not normalised.
     """
 
     def __init__(self, recipe: Recipe, device: torch.device | str = "cpu") -> None:
@@ -57,26 +51,19 @@ class TextTower:
         self.model = load_weights(
             self.stream, stream, lambda state: build_tower(definition, definition.family.vision_parts, _read, state)
         ).to(device)
-        self.logit_scale = float(self.model.logit_scale.exp())
         self.tokenizer = _tokenizer(stream, self.model.config.text_config.max_position_embeddings)
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        """(text, channel) in float32, each of length 1."""
-        return torch.cat([batch.vectors.cpu() for batch in self.batches(texts)]).numpy()
-
-    def batches(self, texts: Sequence[str]) -> Iterator[Encoded]:
-        """In order, on the tower's device. A text longer than the model's context is cut."""
-        for start in range(0, len(texts), BATCH):
-            yield self._encode(texts[start : start + BATCH])
+        """(text, channel) in float32, each of length 1. A text longer than the model's context is cut."""
+        return torch.cat([self._encode(some).cpu() for some in in_batches(texts, BATCH)]).numpy()
 
     @torch.no_grad()
-    def _encode(self, texts: Sequence[str]) -> Encoded:
+    def _encode(self, texts: Sequence[str]) -> Tensor:
         # All these models learned from lower case. A command line may hold bytes that are not UTF-8.
         rows = self.tokenizer.encode_batch([text.lower().encode(errors="replace").decode() for text in texts])
         # No mask: SigLIP was trained to attend to its padding, and CLIP's tokens see only earlier ones.
         output = self.model(torch.tensor([row.ids for row in rows], device=self.device))
-        mask = torch.tensor([row.attention_mask for row in rows], dtype=torch.bool, device=self.device)
-        return Encoded(torch.nn.functional.normalize(output.pooler_output), output.last_hidden_state, mask)
+        return torch.nn.functional.normalize(output.pooler_output)
 
 
 def _has_text_side(stream: Stream) -> bool:

@@ -17,6 +17,7 @@ from framesift.models.backbones.weights import load_weights
 from framesift.models.downloads import cache_folder
 from framesift.models.text_tower import BATCH, TextTower, aligned_stream
 from framesift.schemas import Recipe
+from framesift.schemas.io import in_batches
 
 log = logging.getLogger("framesift")
 
@@ -31,7 +32,7 @@ class TextVectors:
         self.can_keep = True
 
     def logit_scale(self) -> float:
-        """As the tower's, without the seconds that building it takes."""
+        """What the model multiplies a cosine by to get a logit. It is read without building the tower."""
         stream = self.recipe.streams[self.stream]
         return load_weights(self.stream, stream, lambda state: float(state["logit_scale"].exp()))
 
@@ -63,8 +64,7 @@ class TextVectors:
             return
         with torch.random.fork_rng([]):
             tower = self.tower(device)
-        for start in tqdm(range(0, len(texts), BATCH), "Embedding texts", leave=False, disable=None, delay=1):
-            some = texts[start : start + BATCH]
+        for some in tqdm(list(in_batches(texts, BATCH)), "Embedding texts", leave=False, disable=None, delay=1):
             self.known |= zip(some, torch.from_numpy(tower.embed(some)).half(), strict=True)
             self.can_keep = self.can_keep and self._keep(some)
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich import progress
 
 from framesift.cli.console import messages
-from framesift.models.qa.compare.comparison import Comparison
+from framesift.models.qa.compare.results import Comparison
 from framesift.models.qa.run import Run
 from framesift.models.qa.run_files import CURVES, HISTORY
 from framesift.models.qa.scoring.answers import Answer

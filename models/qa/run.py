@@ -16,7 +16,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from framesift.models.hardware import is_out_of_memory
-from framesift.models.qa.data.video_ids import fingerprint, proven_contents, with_store_ids
+from framesift.models.qa.data.old_runs import proven_contents
+from framesift.models.qa.data.video_ids import fingerprint, with_store_ids
 from framesift.models.qa.nets.model import Problem, QaModel
 from framesift.models.qa.nets.text import WordEmbedding
 from framesift.models.qa.run_files import (

@@ -1,6 +1,6 @@
 """What a reader must know about a score, in the same words on the page and in the terminal."""
 
-from framesift.models.qa.compare.comparison import Comparison
+from framesift.models.qa.compare.results import Comparison
 from framesift.models.qa.scoring.evaluation import Evaluation
 from framesift.models.qa.scoring.intervals import Difference
 

@@ -116,9 +116,8 @@ def hold_out(questions: Sequence[Question], seed: int, contents: Contents, relat
         raise FramesiftError(f"There are no training questions: the file's name or split column makes them {splits}.")
     if len(pool) <= len(wanted):
         why = _why_so_few(questions, files, family) or f"It takes at least {len(wanted) + 1}."
-        raise FramesiftError(
-            f"Too few training videos ({len(pool)}) to set some aside for {' and '.join(wanted)}. {why}"
-        )
+        purpose = " and ".join(wanted)
+        raise FramesiftError(f"Too few training videos ({len(pool)}) to set some aside for {purpose}. {why}")
     size = max(1, round(HELD_OUT_SHARE * len(pool)))
     made: dict[str, Split] = {video: "train" for videos in pool for video in videos}
     for number, split in enumerate(wanted):

@@ -11,13 +11,7 @@ from framesift.schemas.io import Location, absolute, exists, redact
 from framesift.schemas.io.tables import Row, read_rows, record_rows
 from framesift.schemas.questions.answer_files import Placed, answers_beside, holds_answers, lacks_answers, with_answers
 from framesift.schemas.questions.doubts import doubts
-from framesift.schemas.questions.formats import (
-    FORMATS,
-    label_column,
-    recognise,
-    to_question,
-    video_of,
-)
+from framesift.schemas.questions.formats import FORMATS, label_column, recognise, to_question, video_of
 from framesift.schemas.questions.names import video_columns
 from framesift.schemas.questions.question import Question
 from framesift.schemas.questions.splits import split_in_name

@@ -6,6 +6,7 @@ import torch
 
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.text_tower import TextTower, aligned_stream
+from framesift.models.text_vectors import TextVectors
 from framesift.schemas import FramesiftError
 from tests.hf_models import write_siglip
 
@@ -22,7 +23,8 @@ def folder(tmp_path_factory):
 def test_texts_are_embedded_as_transformers_does_it(folder, monkeypatch):
     monkeypatch.setattr("framesift.models.text_tower.BATCH", 2)
     texts = ["A Red square", "", "the cat " * 40, "what is moving?", "dog \udcff"]
-    tower = TextTower(resolve_recipe("siglip", {"appearance": f"hf:{folder}"}))
+    recipe = resolve_recipe("siglip", {"appearance": f"hf:{folder}"})
+    tower = TextTower(recipe)
     model = transformers.AutoModel.from_pretrained(folder, use_kernels=False)
     plain = [text.lower().replace("\udcff", "?") for text in texts]
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(
@@ -31,10 +33,7 @@ def test_texts_are_embedded_as_transformers_does_it(folder, monkeypatch):
     with torch.no_grad():
         expected = model(input_ids=tokens.input_ids, pixel_values=torch.zeros(1, 3, 32, 32))
     np.testing.assert_allclose(tower.embed(texts), expected.text_embeds, atol=1e-5)
-    _, states, mask = map(torch.cat, zip(*tower.batches(texts), strict=True))
-    np.testing.assert_allclose(states, expected.text_model_output.last_hidden_state, atol=1e-4)
-    assert mask.sum(1).tolist() == [4, 1, 16, 5, 3]
-    assert tower.logit_scale == pytest.approx(model.logit_scale.exp().item())
+    assert TextVectors(recipe).logit_scale() == pytest.approx(model.logit_scale.exp().item())
     assert not [key for key in tower.model.state_dict() if "vision" in key]
 
 

@@ -27,6 +27,7 @@ from framesift.schemas.store.reader import as_store
 SHARED = {"task": "--task", "split_seed": "--split-seed", "seed": "--seeds"}  # or the figures wouldn't compare
 
 Changes = Mapping[str, Any]  # `store`, fields of `TrainingSettings`, and the model's options
+Draft = tuple[str, list[tuple[TrainingSettings, str]]]  # a variant's store, and what `settle` gives for each seed
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def plan_variants(
         raise FramesiftError(f"{folder} is a file. Name a folder for the runs.")
     task, asked = select_task(questions, common.get("task"))
     stores = {store.folder.url: store}
-    drafts: dict[str, tuple[str, list[tuple[TrainingSettings, str]]]] = {}
+    drafts: dict[str, Draft] = {}
     for name, changes in variants.items():
         with blaming(name):
             own = as_store(changes.get("store", store))
@@ -67,14 +68,7 @@ def plan_variants(
     for name, (url, seeded) in drafts.items():
         with blaming(name):
             plans = [_plan(_folder_of(folder, name, each.seed), shared[url], each, source) for each, source in seeded]
-            with torch.random.fork_rng([]):
-                kinds = {plan.run.manifest.all_streams: plan.run for plan in plans}
-                parameters, *others = {sum(map(torch.numel, run.new_model().parameters())) for run in kinds.values()}
-            if others:
-                raise FramesiftError(
-                    "Its runs from framesift 0.2.0 read fewer streams than new ones. Give it a new name."
-                )
-            planned.append(Variant(name, plans, parameters))
+            planned.append(Variant(name, plans, _parameters(plans)))
     return planned
 
 
@@ -147,6 +141,7 @@ def _folder_of(comparison: Folder, variant: str, seed: int) -> Folder:
 
 
 def _plan(folder: Folder, data: TrainingData, settings: TrainingSettings, vectors_source: str) -> TrainingPlan:
+    """A run that went on for longer than its settings now allow would have an unfair lead."""
     plan = plan_run(folder, data, settings, vectors_source)
     history = plan.run.history
     if any(plan.run.stops_after(history[:done]) for done in range(len(history))):
@@ -155,3 +150,13 @@ def _plan(folder: Folder, data: TrainingData, settings: TrainingSettings, vector
             "Raise them again, or give the variant a new name."
         )
     return plan
+
+
+def _parameters(plans: Sequence[TrainingPlan]) -> int:
+    """The size of the model that all these runs have."""
+    one_of_each_age = {plan.run.manifest.is_of_0_2_0: plan.run for plan in plans}.values()
+    with torch.random.fork_rng([]):
+        sizes = {sum(map(torch.numel, run.new_model().parameters())) for run in one_of_each_age}
+    if len(sizes) > 1:
+        raise FramesiftError("Its runs from framesift 0.2.0 read fewer streams than new ones. Give it a new name.")
+    return sizes.pop()

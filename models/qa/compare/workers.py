@@ -22,7 +22,8 @@ from framesift.models.qa.compare.variants import blaming
 from framesift.models.qa.run_files import read_history
 from framesift.models.qa.settings import SetupOptions
 from framesift.models.qa.training.plan import TrainingPlan
-from framesift.models.qa.training.trainer import TrainingProgress, Workbench
+from framesift.models.qa.training.trainer import TrainingProgress
+from framesift.models.qa.training.workbench import Workbench
 from framesift.schemas import FramesiftError
 
 Job = tuple[str, TrainingPlan]  # with its variant's name
@@ -77,10 +78,8 @@ def _in_processes(jobs: Sequence[Job], setups: Sequence[SetupOptions], on_progre
 @contextmanager
 def _worker(inbox: queue.SimpleQueue[tuple[IO[bytes], Any]]) -> Iterator[IO[bytes]]:
     """Yields the pipe to a new process. Its messages arrive in `inbox`, each with that pipe."""
-    command, environment = (
-        [sys.executable, "-P", "-m", __name__],
-        os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-    )
+    command = [sys.executable, "-P", "-m", __name__]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
     def listen() -> None:
@@ -116,9 +115,9 @@ def _serve() -> None:
         replies.write(pickle.dumps(message))  # it fails, and so ends this process, if the parent was killed
 
     with suppress(EOFError, BrokenPipeError):
-        setup, workers, threads, plans = pickle.load(sys.stdin.buffer)
+        setup, processes, threads, plans = pickle.load(sys.stdin.buffer)
         torch.set_num_threads(threads)
-        bench = Workbench(setup, sharing_memory=workers)
+        bench = Workbench(setup, processes)
         while True:
             plan = plans[pickle.load(sys.stdin.buffer)]
             try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from framesift.models.qa.data.feature_source import FeatureSource
-from framesift.models.qa.data.no_video import NO_VIDEO, take_or_zeros
+from framesift.models.qa.data.feature_source import NO_VIDEO, FeatureSource
 from framesift.models.qa.nets.model import Batch, QaModel
 from framesift.models.qa.nets.text import PADDING
-from framesift.schemas.io import ahead, in_parallel
+from framesift.schemas.io import ahead, in_batches, in_parallel
 from framesift.schemas.questions import Question
 
 BURST = 4  # batches that are read ahead together
@@ -25,7 +24,7 @@ class Example(NamedTuple):
     words: list[int]
     choices: list[list[int]]
     target: int
-    texts: tuple[Tensor, ...] = ()
+    texts: tuple[Tensor, ...] = ()  # from `QaModel.embed`
 
 
 def encode(questions: Sequence[Question], model: QaModel) -> list[Example]:
@@ -77,7 +76,7 @@ def load(groups: Iterable[Sequence[Example]], features: FeatureSource, few_shape
     """The groups as batches on the device. Features that have a way to come are fetched ahead, in threads."""
 
     def prepare(group: Sequence[Example]) -> Batch:
-        batch = collate(group, partial(take_or_zeros, features), few_shapes)
+        batch = collate(group, features.take, few_shapes)
         needs_pinning = features.device.type == "cuda" and not features.is_on_device
         return tree_map_only(Tensor, Tensor.pin_memory, batch) if needs_pinning else batch
 
@@ -91,18 +90,15 @@ def to_device(batch: Batch, device: torch.device) -> Batch:
 
 def _in_bursts(prepare: Callable[[Sequence[Example]], Batch], groups: Iterable[Sequence[Example]]) -> Iterator[Batch]:
     """A steady trickle of reading would hold up one of torch's threads at every step, and the rest wait for it."""
-    remaining = iter(groups)
-    bursts = iter(lambda: list(islice(remaining, BURST)), [])
-    return chain.from_iterable(ahead(partial(in_parallel, prepare), bursts, depth=1))
+    return chain.from_iterable(ahead(partial(in_parallel, prepare), in_batches(groups, BURST), depth=1))
 
 
 def _stacked(texts: Sequence[tuple[Tensor, ...]], width: int) -> Tensor | None:
     if not any(texts):
         return None
     blank = (torch.zeros_like(next(filter(None, texts))[0]),)
-    return torch.stack([vector for some in texts for vector in some + blank * (width - len(some))]).unflatten(
-        0, (-1, width)
-    )
+    vectors = [vector for some in texts for vector in some + blank * (width - len(some))]
+    return torch.stack(vectors).unflatten(0, (-1, width))
 
 
 def _padded(sentences: Sequence[list[int]], few_shapes: bool) -> Tensor:

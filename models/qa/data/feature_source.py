@@ -1,18 +1,17 @@
-"""Where features wait for a model: on the device, in memory, or in the store. And what to say when memory runs out."""
+"""Where features wait for a model: on the device, in memory, or in the store."""
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
-from framesift.models.hardware import is_out_of_memory, usable_memory
+from framesift.models.qa.data.memory import place_for
 from framesift.models.qa.nets.model import QaModel
 from framesift.schemas import FramesiftError, Store, UsageError
 
 PLACES = ("auto", "device", "memory", "stream")
-SHARE_OF_MEMORY = 0.5  # the rest is for the model, its batches and everyone else
+NO_VIDEO = "\0"  # stands for the video of a question that is learned from its text alone. No id has this character
 READ_BYTES = 128 * 2**20
 
 
@@ -20,7 +19,13 @@ class FeatureSource:
     """What a model reads of some videos. Where they are kept changes the speed, and never the numbers."""
 
     def __init__(
-        self, store: Store, videos: Sequence[str], model: QaModel, device: torch.device, place: str = "auto"
+        self,
+        store: Store,
+        videos: Sequence[str],
+        model: QaModel,
+        device: torch.device,
+        place: str = "auto",
+        processes: int = 1,
     ) -> None:
         if place not in PLACES:
             raise UsageError(f"Features can't be kept in {place!r}. Choose from {', '.join(PLACES)}.")
@@ -28,9 +33,11 @@ class FeatureSource:
         self.rows = {video: row for row, video in enumerate(sorted(set(videos)))}
         stored = {name: torch.from_numpy(store.read(videos[:1], name, self.samples)) for name in model.streams}
         self.shapes = {name: self.condense(values).shape[1:] for name, values in stored.items()}
-        self.read_at_once = max(1, READ_BYTES // sum(2 * math.prod(values.shape[1:]) for values in stored.values()))
+        stored_bytes = sum(2 * math.prod(values.shape[1:]) for values in stored.values())
+        self.read_at_once = max(1, READ_BYTES // max(1, stored_bytes))
         self.video_bytes = 2 * sum(map(math.prod, self.shapes.values()))
-        self.place = place_for(self.video_bytes * len(self.rows), device) if place == "auto" else place
+        place = place if model.streams else "auto"  # with nothing to read, nothing has to be fetched ahead
+        self.place = place_for(self.video_bytes * len(self.rows), device, processes) if place == "auto" else place
         self.kept = None if self.place == "stream" else self._read_all()
 
     @property
@@ -44,7 +51,15 @@ class FeatureSource:
         return store is self.store and reads_alike and self.rows.keys() >= set(videos)
 
     def take(self, videos: Sequence[str]) -> dict[str, Tensor]:
-        """Each stream as (video, sample, ...), wherever it is kept."""
+        """Each stream as (video, sample, ...), wherever it is kept. NO_VIDEO gets zeros."""
+        stand_in = next(iter(self.rows))
+        taken = self._take_stored([stand_in if video == NO_VIDEO else video for video in videos])
+        if gone := [row for row, video in enumerate(videos) if video == NO_VIDEO]:
+            for values in taken.values():
+                values[gone] = 0
+        return taken
+
+    def _take_stored(self, videos: Sequence[str]) -> dict[str, Tensor]:
         if self.kept is None:
             return {name: _joined(list(self._read(videos, name))) for name in self.shapes}
         rows = torch.tensor([self.rows[video] for video in videos])
@@ -75,24 +90,5 @@ class FeatureSource:
         return kept
 
 
-@contextmanager
-def explaining_lack_of_memory(on_gpu: str, on_host: str) -> Iterator[None]:
-    """Takes the fix for each."""
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise FramesiftError(f"The GPU ran out of memory. {on_gpu}") from error
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise FramesiftError(f"This machine ran out of memory. {on_host}") from error
-
-
 def _joined(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)  # cat would copy a lone part
-
-
-def place_for(size: int, device: torch.device) -> str:
-    if device.type == "cuda" and size < SHARE_OF_MEMORY * torch.cuda.mem_get_info(device)[0]:
-        return "device"
-    return "memory" if size < SHARE_OF_MEMORY * usable_memory() else "stream"

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
-from framesift.models.qa.data.no_video import NO_VIDEO, text_only, without_videos
+from framesift.models.qa.data.feature_source import NO_VIDEO
+from framesift.models.qa.data.text_only import usable_as_text
 from framesift.models.qa.data.video_ids import contents_of, fingerprint
 from framesift.models.qa.data.word_vectors import load_word_vectors
 from framesift.models.qa.nets.text import vocabulary
@@ -31,7 +33,7 @@ class TrainingData:
         self.absent, self.text_only = absent, text_only
         self.training, self.validation, self.test = parts = [of_split(rows, name) for name in SPLITS]
         self.fitted = self.training + self.validation
-        self.lessons = self.training + without_videos(text_only)  # all that the model learns from
+        self.lessons = self.training + [replace(row, video=NO_VIDEO) for row in text_only]  # all that is learned
         self.counts = dict(zip(SPLITS, map(len, parts), strict=True), skipped=len(absent) - len(text_only))
         self.counts |= {"text_only": len(text_only)} if text_only else {}
         self.videos = videos_by_split(rows, self.contents)
@@ -44,7 +46,7 @@ class TrainingData:
     def with_text_only(self) -> "TrainingData":
         """For a model that also learns from training questions whose video is gone."""
         rows = self.fitted + self.test
-        usable = text_only(self.absent, rows, self.store) if self.absent else []
+        usable = usable_as_text(self.absent, rows, self.store) if self.absent else []
         return TrainingData(self.store, rows, self.splits, self.absent, usable) if usable else self
 
     def task(self, max_answers: int) -> Task:

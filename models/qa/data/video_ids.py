@@ -1,7 +1,6 @@
 """Which video a question is about: by its name in a store, and by its content, whatever a store calls it."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -14,7 +13,7 @@ from framesift.schemas import FramesiftError, Store
 from framesift.schemas.clips import file_of
 from framesift.schemas.questions import Question
 from framesift.schemas.questions.names import IF_NO_CLIPS, settle_names
-from framesift.schemas.questions.splits import FEATURES, Contents, of_split
+from framesift.schemas.questions.splits import FEATURES, Contents
 
 NAMES_SHOWN = 10
 REPLACED = " (the store has another video by this name)"
@@ -84,33 +83,3 @@ def fingerprint(rows: Sequence[Question], contents: Contents) -> str:
 
 def digest(facts: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:16]
-
-
-def proven_contents(rows: Sequence[Question], old_fingerprint: str, store: Store) -> Contents | None:
-    """The videos of a run of 0.2.0, which has only ids, and one digest of its rows with their ids and file hashes.
-
-    If this store's videos of those names give that digest, they are the run's.
-    """
-    ids, fitted = {row.video for row in rows}, of_split(rows, "train", "val")
-    found = _namesakes(ids, store) if has_file_hashes(store) else {video: video for video in ids & set(store)}
-    if any(row.video not in found for row in fitted):
-        return None
-    hashes, here = store.content_hashes(), contents_of(store)
-    facts = [(q.split, q.video, hashes[found[q.video]], q.question, q.choices, q.answer) for q in fitted]
-    return {video: here[namesake] for video, namesake in found.items()} if digest(facts) == old_fingerprint else None
-
-
-def _namesakes(ids: Iterable[str], store: Store) -> dict[str, str]:
-    """For each id, the same one in the store, or else the only one that ends most like it, as under another root."""
-    with_tail = defaultdict(list)
-    for video in store:
-        for tail in _tails(video):
-            with_tail[tail].append(video)
-    with_tail.update({video: [video] for video in store})
-    closest = {video: next(filter(None, map(with_tail.get, _tails(video))), []) for video in ids}
-    return {video: alike[0] for video, alike in closest.items() if len(alike) == 1}
-
-
-def _tails(video: str) -> list[str]:
-    parts = video.split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -14,6 +14,7 @@ from framesift.schemas import Store
 from framesift.schemas.questions import Question, Questions
 from framesift.schemas.store.care.statistics import seeded_sample
 
+CASES = 4  # of each kind
 MOST_VIDEOS = 3000  # enough for the whole test sets of MSVD-QA and MSRVTT-QA
 
 
@@ -32,9 +33,7 @@ class Review:
     wrong: list[Case]
 
 
-def review(
-    run: Run, store: Store, questions: Questions, *, split: str = "test", cases: int = 4, device: str = "auto"
-) -> Review:
+def review(run: Run, store: Store, questions: Questions, *, split: str = "test", device: str = "auto") -> Review:
     """`split` is train, val, test or all. Questions about videos that the store lacks are skipped, and counted."""
     selection = select(run, store, questions, split)
     videos = sorted(video for video in {row.video for row in selection.rows} if video in store)
@@ -48,15 +47,15 @@ def review(
         return Case(row, given, (selection.seen or {}).get(row.video) == "train")
 
     def some(correct: bool) -> list[Case]:
-        return list(map(case, _varied([row for row, prediction in marked if prediction.correct == correct], cases)))
+        return list(map(case, _varied([row for row, prediction in marked if prediction.correct == correct])))
 
     return Review(evaluation, len(videos), right=some(True), wrong=some(False))
 
 
-def _varied(rows: Sequence[Question], count: int) -> list[Question]:
+def _varied(rows: Sequence[Question]) -> list[Question]:
     """A seeded sample that takes from each type in turn."""
     of_type = defaultdict(list)
     for row in random.Random(0).sample(rows, len(rows)):
         of_type[row.type_or_word].append(row)
-    in_turn = chain.from_iterable(zip_longest(*(some[:count] for some in of_type.values())))
-    return [row for row in in_turn if row is not None][:count]
+    in_turn = chain.from_iterable(zip_longest(*(some[:CASES] for some in of_type.values())))
+    return [row for row in in_turn if row is not None][:CASES]

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import torch
 
 from framesift.models.qa.data.batches import encode, load
-from framesift.models.qa.data.feature_source import FeatureSource, explaining_lack_of_memory
-from framesift.models.qa.data.no_video import NoFeatures
+from framesift.models.qa.data.feature_source import FeatureSource
+from framesift.models.qa.data.memory import explaining_lack_of_memory
 from framesift.models.qa.nets.model import QaModel
 from framesift.models.qa.run import Run
 from framesift.models.qa.tasks import Ranking
 from framesift.schemas import Store
+from framesift.schemas.io import in_batches
 from framesift.schemas.questions import Question
 
 # A GPU needs large batches to be busy; a CPU is fastest while a batch fits its cache.
@@ -27,7 +28,7 @@ def best_answers(
     # Questions about one video share its projection, so they go together.
     order = sorted(range(len(examples)), key=lambda i: examples[i].video)
     size = batch_size * (BATCHES_AT_ONCE[features.device.type] if features.is_on_device else 1)
-    groups = [order[start : start + size] for start in range(0, len(order), size)]
+    groups = list(in_batches(order, size))
     answers: dict[int, Ranking] = {}
     loss = 0.0
     for group, batch in zip(groups, load(([examples[i] for i in group] for group in groups), features), strict=True):
@@ -42,5 +43,5 @@ def answer_all(run: Run, store: Store, rows: Sequence[Question], device: torch.d
     """The answer of the run's best model to each row, with its probability."""
     model, videos = run.best_model(device), [row.video for row in rows]
     # Each video is needed once, so keeping them all would only cost memory.
-    features = FeatureSource(store, videos, model, device, "stream") if model.streams else NoFeatures(device)
+    features = FeatureSource(store, videos, model, device, "stream")
     return [ranking[0] for ranking in best_answers(model, rows, features, run.settings.batch_size)[0]]

@@ -24,19 +24,23 @@ class Prior(NamedTuple):
 
 def ask_prior(run: Run, store: Store, rows: Sequence[Question], device: torch.device) -> Prior:
     """A tie goes to the guess."""
-    guessed, sign = run.manifest.guess_figure, 1 if run.task.higher_is_better else -1
-    blind, figure = _blind_run(run, device)
-    if blind is None or guessed is None or sign * figure <= sign * guessed:
-        return Prior("guess", guessed if blind else None, [run.task.guess(row) for row in rows])
-    return Prior("blind", figure, [answer for answer, _ in answer_all(blind, store, rows, device)])
+    guess = Prior("guess", None, [run.task.guess(row) for row in rows])
+    found, guess_figure = _blind_run(run, device), run.manifest.guess_figure
+    if found is None or guess_figure is None:
+        return guess
+    blind, figure = found
+    gain = figure - guess_figure if run.task.higher_is_better else guess_figure - figure
+    if gain > 0:
+        return Prior("blind", figure, [answer for answer, _ in answer_all(blind, store, rows, device)])
+    return guess._replace(val_figure=guess_figure)
 
 
-def _blind_run(run: Run, device: torch.device) -> tuple[Run | None, float]:
-    """With its validation figure."""
+def _blind_run(run: Run, device: torch.device) -> tuple[Run, float] | None:
+    """With its validation figure. A blind run is its own."""
     if not run.sees_video:
-        return (run, run.best_of(run.history).val_figure) if run.history else (None, 0)
+        return (run, run.best_of(run.history).val_figure) if run.history else None
     if (saved := run.read_checkpoint(PRIOR)) is None:
-        return None, 0
+        return None
     blind = run.with_model(msgspec.convert(saved["settings"], TrainingSettings), saved["word_size"])
     blind.best_models[device] = blind.model_from(saved, device)
     return blind, saved["val_figure"]

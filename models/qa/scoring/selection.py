@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from framesift.models.qa.data.finder import Finder
-from framesift.models.qa.data.old_readings import with_saved_letters
+from framesift.models.qa.data.old_runs import with_saved_letters
 from framesift.models.qa.data.video_ids import by_content, contents_of, has_file_hashes, with_store_ids
 from framesift.models.qa.run import Run
 from framesift.schemas import FramesiftError, Store, UsageError
 from framesift.schemas.questions.groups import families
 from framesift.schemas.questions.question import SPLITS, Question, Split
 from framesift.schemas.questions.splits import (
+    FITTED,
     SPLIT_NAMES,
     Contents,
     assign_like_run,
@@ -42,9 +43,9 @@ def select(run: Run, store: Store, questions: Questions | None, split: str) -> S
     if split.lower() not in (*SPLIT_NAMES, "all"):
         raise UsageError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}, all.")
     split = SPLIT_NAMES.get(split.lower(), "all")
-    if questions is None and not run.read_questions():
+    own = run.read_questions() if questions is None else run.questions_if_readable()
+    if questions is None and not own:
         raise UsageError(f"{run.folder} has no copy of its questions. Name their table.")
-    own = run.questions_if_readable()
     _, rows = select_task(own if questions is None else as_rows(questions), run.settings.task)
     if run.manifest.is_of_0_2_0:
         rows = with_saved_letters(rows, own)
@@ -87,8 +88,7 @@ def _relatives(
     videos = {row.video for row in rows} | seen.keys()
     family = families([*rows, *learned], files_of({video: here.get(video, video) for video in videos}))
     known = {*seen.items(), *((row.video, row.split) for row in learned)}
-    fitted: tuple[Split, ...] = ("val", "train")
-    of_family = {family[video]: split for split in fitted for video, its_split in known if its_split == split}
+    of_family = {family[video]: split for split in FITTED for video, its_split in known if its_split == split}
     return family, {row.video: of_family[family[row.video]] for row in rows if family[row.video] in of_family}
 
 

@@ -19,7 +19,7 @@ SILENT_PULSES = 10  # after which a trainer counts as killed
 
 Confirm = Callable[[], None]  # raises if the run has passed to another trainer
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("framesift")
 
 
 def sole_writer(folder: Folder) -> AbstractContextManager[Confirm]:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from framesift.models.qa.data.near_copies import near_copies, warn_of_crossing
-from framesift.models.qa.data.old_readings import with_saved_letters, with_saved_videos
+from framesift.models.qa.data.old_runs import with_saved_letters, with_saved_videos
 from framesift.models.qa.data.training_data import TrainingData
 from framesift.models.qa.data.video_ids import contents_of, in_store, with_store_ids
 from framesift.models.qa.run import Manifest, Run, find_manifest

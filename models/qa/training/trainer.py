@@ -4,36 +4,27 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Unpack
+from typing import Any
 
 import msgspec
 import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from framesift.models.hardware import resolve_devices
 from framesift.models.qa.data.batches import encode, load, shuffled
-from framesift.models.qa.data.feature_source import FeatureSource, explaining_lack_of_memory, place_for
-from framesift.models.qa.data.no_video import NO_VIDEO, NoFeatures
-from framesift.models.qa.nets.blind import Blind
-from framesift.models.qa.nets.model import Batch, QaModel
-from framesift.models.qa.run import Run, find_manifest
-from framesift.models.qa.run_files import BEST, CURVES, LAST, PRIOR, Epoch
+from framesift.models.qa.data.feature_source import NO_VIDEO, FeatureSource
+from framesift.models.qa.nets.model import Batch
+from framesift.models.qa.run import Run
+from framesift.models.qa.run_files import BEST, CURVES, LAST, Epoch
 from framesift.models.qa.scoring.predictions import best_answers
-from framesift.models.qa.settings import BLIND, SetupOptions, TrainingOptions, resolve_settings, split_options
 from framesift.models.qa.tasks import UNKNOWN_ANSWER
 from framesift.models.qa.training.backpropagation import Backpropagation
 from framesift.models.qa.training.curves import draw_curves
-from framesift.models.qa.training.lock import sole_writer
-from framesift.models.qa.training.plan import TrainingPlan, plan_training
+from framesift.models.qa.training.plan import TrainingPlan
 from framesift.models.qa.training.writer import RunWriter
-from framesift.schemas import FramesiftError, Store
-from framesift.schemas.io import Folder, Location
-from framesift.schemas.questions.table import Questions, as_rows
-from framesift.schemas.store.reader import as_store
+from framesift.schemas import FramesiftError
+from framesift.schemas.io import in_batches
 
 SHOWN_BYTES = 2**27  # of features, for a model to adapt to: 240 videos of the mstr recipe
 SHOWN_QUESTIONS = 1024  # of validation, for a model to calibrate on
@@ -51,76 +42,6 @@ class TrainingProgress:
 
 
 OnProgress = Callable[[TrainingProgress], None]
-
-
-def train(
-    store: Store | Location,
-    questions: Questions,
-    run_dir: Location,
-    *,
-    on_progress: OnProgress = lambda progress: None,
-    **options: Unpack[TrainingOptions],
-) -> Run:
-    """Fits a model, or goes on with the one in `run_dir`. Each flag of `framesift train` is a keyword."""
-    setup, settings = split_options(options)
-    store, bench = as_store(store), Workbench(setup)
-    plan = plan_training(store, as_rows(questions), Folder(run_dir), settings, setup["skip_missing"])
-    return bench.carry_out(plan, on_progress)
-
-
-class Workbench:
-    """Trains runs one after another on a device. They mostly read the same features, so the last ones stay loaded."""
-
-    def __init__(self, setup: SetupOptions, sharing_memory: int = 1) -> None:
-        """`sharing_memory` counts the processes that would each keep features in this machine's memory."""
-        self.sharing_memory = sharing_memory
-        self.setup, self.device = setup, resolve_devices(setup["device"])[0]
-        self.features: FeatureSource | None = None
-        self.priors: dict[tuple[str, int], dict[str, Any]] = {}  # the runs of a comparison mostly share one
-
-    @explaining_lack_of_memory(
-        on_gpu="Try --features memory, or a smaller --batch-size in a new run.",
-        on_host="Try --features stream, or a smaller --batch-size or model in a new run.",
-    )
-    def carry_out(self, plan: TrainingPlan, on_progress: OnProgress) -> Run:
-        run = plan.run
-        with _borrow(self.device):
-            trainer = Trainer(plan, self.device, self.setup["precision"])
-            with sole_writer(run.folder) as confirm_turn:
-                if find_manifest(run.folder) != plan.found:  # planning can take minutes, and comes before the lock
-                    raise FramesiftError(f"Another process has just trained {run.folder}. Run the command again.")
-                trainer.resume()
-                videos = [] if run.stops_after(trainer.history) else [row.video for row in plan.data.fitted]
-                features = self._features(plan.data.store, videos, trainer.model)
-                writer = RunWriter(run, confirm_turn, self.setup["tensorboard"])
-                writer.begin(plan.data.fitted + plan.data.test, is_new=not trainer.history)
-                if plan.lacks_prior:
-                    writer.write_checkpoint(PRIOR, self._prior(plan))
-                trainer.fit(features, writer, on_progress)
-        return run
-
-    def _features(self, store: Store, videos: list[str], model: QaModel) -> FeatureSource:
-        if not model.streams:
-            return NoFeatures(self.device)
-        if self.features is None or not self.features.holds(store, videos, model):
-            self.features = None  # the old ones make room first
-            source, place = partial(FeatureSource, store, videos, model, self.device), self.setup["features"]
-            if place == "auto" and self.sharing_memory > 1:
-                size = source("stream").video_bytes * len(set(videos))
-                if place_for(size, self.device) == "memory":
-                    place = place_for(size * self.sharing_memory, self.device)
-            self.features = source(place)
-        return self.features
-
-    def _prior(self, plan: TrainingPlan) -> dict[str, Any]:
-        """The blind model with its own defaults, fitted to the rows that the run learns from."""
-        key = plan.data.fingerprint, plan.run.settings.max_answers
-        if key not in self.priors:
-            settings, word_size = resolve_settings({"model": BLIND}), Blind.learned_word_size
-            blind = TrainingPlan(plan.run.with_model(settings, word_size), None, plan.data, {})
-            best = Trainer(blind, self.device, self.setup["precision"]).fit_in_memory(NoFeatures(self.device))
-            self.priors[key] = best | {"settings": msgspec.to_builtins(settings), "word_size": word_size}
-        return self.priors[key]
 
 
 class Trainer:
@@ -175,8 +96,8 @@ class Trainer:
 
     def _epoch(self, number: int, features: FeatureSource, on_progress: OnProgress) -> tuple[Epoch, int]:
         started, settings = time.perf_counter(), self.settings
-        rate = settings.learning_rate * 0.5 ** ((number - 1) // settings.halve_every if settings.halve_every else 0)
-        self.optimizer.param_groups[0]["lr"] = rate
+        halvings = (number - 1) // settings.halve_every if settings.halve_every else 0
+        self.optimizer.param_groups[0]["lr"] = rate = settings.learning_rate * 0.5**halvings
         size = min(settings.batch_size, math.ceil(len(self.training) / self.model.fewest_steps))
         groups = shuffled(self.training, size, settings.length_buckets, self._seed(number))
         total = torch.zeros((), device=self.device)
@@ -199,7 +120,7 @@ class Trainer:
     def _some_validation(self, features: FeatureSource) -> Iterator[Batch]:
         rows, size = self.data.validation, self.settings.batch_size
         examples = encode(rows[:: math.ceil(len(rows) / SHOWN_QUESTIONS)], self.model)
-        yield from load((examples[start : start + size] for start in range(0, len(examples), size)), features)
+        yield from load(in_batches(examples, size), features)
 
     def _seed(self, epoch: int) -> np.random.Generator:
         """An epoch's order and dropout depend only on the seed and its number, so resuming needs no saved state."""
@@ -216,11 +137,3 @@ class Trainer:
 
 def _copied(state: dict[str, Any]) -> dict[str, Any]:
     return tree_map_only(torch.Tensor, lambda tensor: tensor.to("cpu", copy=True), state)
-
-
-@contextmanager
-def _borrow(device: torch.device) -> Iterator[None]:
-    """Leaves the caller's current GPU and random generators as they were."""
-    is_gpu = device.type == "cuda"
-    with torch.cuda.device(device) if is_gpu else nullcontext(), torch.random.fork_rng([device] if is_gpu else []):
-        yield

@@ -9,7 +9,7 @@ import torch
 from msgspec.structs import replace
 
 from framesift.models import compare, evaluate, open_run, train
-from framesift.models.qa.training.trainer import Workbench
+from framesift.models.qa.training.workbench import Workbench
 from framesift.schemas import FramesiftError, UsageError, open_store
 from tests.models.qa.made_up import DEVICES, SMALL, assert_same_weights, make_questions
 from tests.stores import write_store

@@ -165,7 +165,7 @@ def test_where_features_are_kept_changes_no_weight(small_store, tmp_path, device
 def test_features_stream_when_they_do_not_fit(small_store, small_run, monkeypatch):
     store, model = open_store(small_store), small_run.new_model()
     assert feature_source.FeatureSource(store, list(store), model, torch.device("cpu")).place == "memory"
-    monkeypatch.setattr(feature_source, "usable_memory", lambda: 1000)
+    monkeypatch.setattr("framesift.models.qa.data.memory.usable_memory", lambda: 1000)
     assert feature_source.FeatureSource(store, list(store), model, torch.device("cpu")).kept is None
 
 
