@@ -7,11 +7,12 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
 
 import msgspec
-from msgspec import Meta, defstruct
+from msgspec import UNSET, Meta, defstruct
 
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.flags import Flag, declared
 from framesift.schemas.io import Location
+from framesift.schemas.recipe import MAX_SAMPLES
 
 if TYPE_CHECKING:
     from framesift.models.qa.nets.model import QaModel
@@ -48,6 +49,10 @@ class RunOptions(TypedDict, total=False):
     halve_every: Annotated[Natural | None, ByModel("Epochs between halvings of that rate; 0 for none.", 0)]
     patience: Annotated[Natural | None, ByModel("Stop after this many epochs with no gain; 0 for never.", 0)]
     length_buckets: Annotated[Positive | None, ByModel("Ranges of question length that batches keep to.", 1)]
+    # A run that has no use for it leaves it out of its file, which release 0.2.0 can then read.
+    samples: Annotated[
+        Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] | None, Flag("How many to take from each timeline.", UNSET, "8")
+    ]
     max_answers: Annotated[Positive | None, Flag("Size of the answer vocabulary.", 4000, "the model's")]
     word_vectors: Annotated[
         Location | None, Flag("A GloVe or word2vec file; none learns them.", GLOVE, "download GloVe", "FILE|none")
@@ -81,7 +86,7 @@ class TrainingSettings(defstruct("Fields", _FIELDS, frozen=True, kw_only=True, f
     """What a run keeps: a value for each of `RunOptions`."""
 
     def flat(self) -> dict[str, Any]:
-        fields = msgspec.structs.asdict(self)
+        fields = msgspec.to_builtins(self)
         return fields.pop("options") | fields
 
 
@@ -106,7 +111,7 @@ def resolve_settings(given: Mapping[str, Any], saved: TrainingSettings | None = 
     given = {name: value for name, value in given.items() if value is not None}
     name = str(given.get("model", saved.model if saved else "mstr"))
     model = model_class(name)
-    base = msgspec.structs.asdict(saved) if saved and saved.model == name else {**model.defaults, "options": {}}
+    base = msgspec.to_builtins(saved) if saved and saved.model == name else {**model.defaults, "options": {}}
     changes = {key: text.lower() if isinstance(text, str) else text for key, text in given.get("options", {}).items()}
     try:
         options = msgspec.convert(base["options"] | changes, model.Options, strict=False)

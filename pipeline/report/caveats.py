@@ -8,7 +8,7 @@ FEW = 20
 PRIORS = {"guess": "a simple guess", "blind": "a trained blind model"}
 ON_TRAINING = "are about training videos, so this is not a held-out score."
 ON_VALIDATION = "are about validation videos, which picked the best epoch, so this is not a held-out score."
-IN_SEEN_GROUPS = "share a group with training or validation videos, so this is not held out by group."
+IN_SEEN_GROUPS = "share a group or footage with training or validation videos, so this is not held out by group."
 SKIPPED = "were skipped, because their videos aren't in the store."
 MAYBE_ON_TRAINING = (
     "This may not be a held-out score: the run is from framesift 0.2.0, and can't tell its training videos in this "

@@ -33,10 +33,10 @@ def shown_samples(samples: int) -> list[int]:
 
 
 def make_filmstrips(
-    originals: Originals, ids: Sequence[str], on_progress: Callable[[int, int], None] | None
+    originals: Originals, ids: Sequence[str], samples: int, on_progress: Callable[[int, int], None] | None
 ) -> dict[str, Filmstrip]:
     filmstrips = {}
-    for video_id, filmstrip in zip(ids, ahead(partial(_filmstrip, originals), ids), strict=True):
+    for video_id, filmstrip in zip(ids, ahead(partial(_filmstrip, originals, samples), ids), strict=True):
         filmstrips[video_id] = filmstrip
         if on_progress:
             on_progress(len(filmstrips), len(ids))
@@ -51,13 +51,13 @@ def data_url(picture: np.ndarray) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _filmstrip(originals: Originals, video_id: str) -> Filmstrip:
+def _filmstrip(originals: Originals, samples: int, video_id: str) -> Filmstrip:
     try:
-        found = originals.sampling(video_id)
+        found = originals.sampling(video_id, samples)
     except NoFramesError as error:
         return Filmstrip(problem=str(error))
     # Of a timeline, the samples that a run reads. Marks for all of them would make the chart a solid block.
-    picked = evenly(len(found.frame_index), originals.store.recipe.sampler.samples)
+    picked = evenly(len(found.frame_index), samples)
     pictures, shown = dict(zip(found.pictured, found.pictures, strict=True)), picked[shown_samples(len(picked))]
     return Filmstrip(
         chart=saliency_chart(replace(found, frame_index=found.frame_index[picked])),

@@ -39,13 +39,13 @@ class Originals:
             self.urls = moved_to(self.urls, absolute(root).rstrip("/"))
         self.silent_servers: set[str] = set()
 
-    def sampling(self, video: str) -> Sampling:
-        """With the store's own `frame_index`. Raises `NoFramesError` unless the file has the stored bytes."""
+    def sampling(self, video: str, pictures: int) -> Sampling:
+        """At the store's own points, with at most so many pictures. Raises `NoFramesError` if the file has changed."""
         record = self.store.record(video)
         if (record.frames or 0) > MOST_FRAMES or record.size > MOST_BYTES:
             raise NoFramesError("It is too long to decode for a preview. `framesift sample --plot` draws it.")
         with self._footage(record) as footage:
-            return self._decode(footage, record)
+            return self._decode(footage, record, pictures)
 
     def picture(self, video: str, frame: int | None) -> np.ndarray:
         """One frame of a video of any length. Raises as `sampling` does."""
@@ -89,15 +89,14 @@ class Originals:
             self.silent_servers.add(server)
         raise NoFramesError(f"{storable(url)} is out of reach: its storage gives no answer.")
 
-    def _decode(self, footage: Footage, record: Record) -> Sampling:
+    def _decode(self, footage: Footage, record: Record, pictures: int) -> Sampling:
         frame_index, timestamp = (self.store.read([record.id], name)[0] for name in ("frame_index", "timestamp"))
-        sampler = self.store.recipe.sampler
-        found = sample_file(footage, sampler, sampler.samples)
+        found = sample_file(footage, self.store.recipe.sampler, pictures)
         if found.frames != record.frames:
             raise NoFramesError(f"It now decodes to {found.frames:,} frames, not the {record.frames:,} that it had.")
         if np.array_equal(found.frame_index, frame_index):
             return found
         # Another build of FFmpeg can round differently, and so move a point.
         points = Points(found.frames, record.duration or 0, frame_index, timestamp)
-        _, pictures = read_picked(footage, points, sampler.samples)
-        return replace(found, frame_index=frame_index, timestamp=timestamp, pictures=pictures)
+        _, picked = read_picked(footage, points, pictures)
+        return replace(found, frame_index=frame_index, timestamp=timestamp, pictures=picked)

@@ -58,13 +58,15 @@ def write_report(
     sample = [] if is_imported else seeded_sample(store, videos)
     asked_about = [case.question.video for case in review.right + review.wrong] if review else []
     ids = list(dict.fromkeys(sample + asked_about))
-    filmstrips = make_filmstrips(Originals(store, root), ids, on_progress) if sample else {}
+    samples = (run.recipe if run else store.recipe).sampler.samples  # of a timeline, a run picks its own number
+    filmstrips = make_filmstrips(Originals(store, root), ids, samples, on_progress) if sample else {}
 
     page = _templates().get_template("page.html").render(
         store_view(store),
         is_imported=is_imported,
         sample=[(store.record(video_id), filmstrips[video_id]) for video_id in sample],
-        frames_shown=len(shown_samples(store.recipe.sampler.samples)),
+        samples=samples,
+        frames_shown=len(shown_samples(samples)),
         training=run and run_view.training_view(run),
         review=run and review and run_view.review_view(run, review, filmstrips),
     )  # fmt: skip

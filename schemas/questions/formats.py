@@ -13,10 +13,10 @@ from framesift.schemas.questions.choices import Choices, choices_in, numbered_ch
 from framesift.schemas.questions.names import Names, names_in, video_columns, with_times
 from framesift.schemas.questions.question import (
     LABEL_QUESTION,
-    TASK_KINDS,
     Question,
     Split,
     TaskKind,
+    check_task,
     check_texts,
     plain,
     whole_number,
@@ -191,8 +191,5 @@ def _with_numbered_answer(row: Row, first: int) -> Row:
 
 def _task(row: Row, choices: tuple[str, ...]) -> TaskKind:
     name = plain(str(row.get("task") or ("choice" if choices else "open")))
-    if name not in TASK_KINDS:
-        raise ValueError(f"the task must be open, choice or count, not {row['task']!r}")
-    if (name == "choice") != bool(choices):
-        raise ValueError(f"the task is {name}, but the row has {'' if choices else 'no '}choices")
+    check_task(name, bool(choices))
     return name  # type: ignore[return-value]

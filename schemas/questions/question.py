@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -70,3 +71,18 @@ def check_texts(question: str, choices: tuple[str, ...]) -> None:
         raise ValueError("the question has no words")
     if len(choices) == 1 or len(choices) > MAX_CHOICES:
         raise ValueError(f"multiple choice needs 2 to {MAX_CHOICES} choices, as in red|green|blue, not {len(choices)}")
+
+
+def check_task(task: str, has_choices: bool) -> None:
+    if task not in TASK_KINDS:
+        raise ValueError(f"the task must be open, choice or count, not {task!r}")
+    if (task == "choice") != has_choices:
+        raise ValueError(f"the task is {task}, but the row has {'' if has_choices else 'no '}choices")
+
+
+def check_labels(questions: Iterable[Question]) -> None:
+    """For those that a program made. A row with an unknown split would be in none, and nobody would be told."""
+    for split, task, has_choices in {(row.split, row.task, bool(row.choices)) for row in questions}:
+        if split and split not in SPLITS:
+            raise ValueError(f"the split must be train, val, test or None, not {split!r}")
+        check_task(task, has_choices)

@@ -13,7 +13,7 @@ from framesift.schemas.questions.answer_files import Placed, answers_beside, hol
 from framesift.schemas.questions.doubts import doubts
 from framesift.schemas.questions.formats import FORMATS, label_column, recognise, to_question, video_of
 from framesift.schemas.questions.names import video_columns
-from framesift.schemas.questions.question import Question
+from framesift.schemas.questions.question import Question, check_labels
 from framesift.schemas.questions.splits import split_in_name
 
 log = logging.getLogger("framesift")
@@ -52,9 +52,10 @@ def as_rows(questions: Questions) -> list[Question]:
     if isinstance(questions, str | os.PathLike):
         return read_questions(questions)
     rows: list[Any] = questions.to_dict("records") if hasattr(questions, "to_dict") else list(questions)
-    if all(isinstance(row, Question) for row in rows):
-        return rows
     try:
+        if all(isinstance(row, Question) for row in rows):
+            check_labels(rows)
+            return rows
         return _to_questions(list(record_rows(rows)), "The questions", "", "table")
     except ValueError as error:
         raise UsageError(f"The questions: {error}.") from error

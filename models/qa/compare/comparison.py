@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from statistics import fmean
 from typing import Unpack
 
 import msgspec
@@ -135,13 +136,13 @@ def _result(
 
     runs, store = [plan.run for plan in variant.plans], variant.plans[0].data.store
     own = marks[variant.name]
-    shapes = (stream.shape for stream in store.recipe.streams.values())
+    sample_bytes = 2 * sum(math.prod(stream.shape) for stream in store.recipe.streams.values())
     return VariantResult(
         name=variant.name,
         store=str(store.folder),
         settings={name: value for name, value in runs[0].settings.flat().items() if name != "seed"},
         parameters=variant.parameters,
-        bytes_per_video=2 * store.recipe.sampler.samples * sum(map(math.prod, shapes)),
+        bytes_per_video=round(sample_bytes * fmean(map(store.sample_count, store))),
         figure=Spread.of([score.figure for score in scores]),
         interval=resampling.interval(own, runs[0].task.metric),
         difference=resampling.difference(own, prior.marks.prior),

@@ -29,7 +29,7 @@ class VariantResult(Struct, frozen=True):
     store: str
     settings: dict[str, Any]
     parameters: int
-    bytes_per_video: int  # of the store's features, before compression
+    bytes_per_video: int  # of the store's features, before compression; for timelines, the mean
     figure: Spread
     interval: Interval | None  # the 95% range of the figure's mean
     difference: Difference  # from the prior

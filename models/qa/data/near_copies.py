@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from framesift.schemas import Store
 from framesift.schemas.questions.question import Question
@@ -12,9 +12,9 @@ from framesift.schemas.similarity.copies import copies_among
 log = logging.getLogger("framesift")
 
 
-def near_copies(store: Store, rows: Sequence[Question], contents: Contents) -> list[list[str]]:
-    """Among the rows' videos. Copies and clips of one file are known without them."""
-    files = files_of({row.video: contents[row.video] for row in rows})
+def near_copies(store: Store, videos: Iterable[str], contents: Contents) -> list[list[str]]:
+    """The groups among these stored videos. Copies and clips of one file are known without them."""
+    files = files_of({video: contents[video] for video in videos})
     return [group for group in copies_among(store, files) if len({files[video] for video in group}) > 1]
 
 

@@ -65,7 +65,7 @@ class Evaluation:
     unknown_answers: int  # questions whose answer the model can't give; they count as wrong
     on_training_videos: int | None  # questions about videos that the run was trained on; None if that can't be known
     on_validation_videos: int | None  # and about other videos that picked its best epoch
-    in_seen_groups: int  # and about yet others that share a group with either
+    in_seen_groups: int  # and about yet others that share a group with either, or are near copies of them
     other_figures: dict[str, float]
     predictions: list[Prediction] = field(repr=False)
     marks: Marked = field(repr=False)

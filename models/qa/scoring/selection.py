@@ -1,19 +1,21 @@
 """The questions that a run is scored on, and which of their videos it has seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from framesift.models.qa.data.finder import Finder
+from framesift.models.qa.data.near_copies import near_copies
 from framesift.models.qa.data.old_runs import with_saved_letters
 from framesift.models.qa.data.video_ids import by_content, contents_of, has_file_hashes, with_store_ids
 from framesift.models.qa.run import Run
 from framesift.schemas import FramesiftError, Store, UsageError
-from framesift.schemas.questions.groups import families
+from framesift.schemas.questions.groups import Related, families
 from framesift.schemas.questions.question import SPLITS, Question, Split
 from framesift.schemas.questions.splits import (
     FITTED,
     SPLIT_NAMES,
     Contents,
+    RunSplits,
     assign_like_run,
     assign_without_contents,
     files_of,
@@ -59,7 +61,8 @@ def select(run: Run, store: Store, questions: Questions | None, split: str) -> S
         seen = _text_only_videos(run, store) | recorded.seen_among(here)
     learned = by_content([row for row in own if row.group], recorded.contents, here)
     learned += [Question(video, "", "", split="train", group=group) for video, group in run.manifest.text_only.items()]
-    family, kin = _relatives(rows, learned, seen or {}, here)
+    copies = _copies_of_new_videos(store, rows, recorded, seen, here) if seen else []
+    family, kin = _relatives(rows, learned, seen or {}, here, copies)
 
     if recorded.videos:
         rows = rows if is_own else assign_like_run(rows, recorded, here, kin)
@@ -81,12 +84,21 @@ def _text_only_videos(run: Run, store: Store) -> dict[str, Split]:
     return {record.id: "train" for name in run.manifest.text_only for record in records_of(name)}
 
 
+def _copies_of_new_videos(
+    store: Store, rows: Sequence[Question], run: RunSplits, seen: Iterable[str], here: Contents
+) -> list[list[str]]:
+    """Near copies among those and the seen ones. Training has looked among the run's own videos already."""
+    known = set(run.contents.values())
+    new = {row.video for row in rows if row.video in here and here[row.video] not in known}
+    return near_copies(store, new | (here.keys() & seen), here) if new else []
+
+
 def _relatives(
-    rows: Sequence[Question], learned: Sequence[Question], seen: dict[str, Split], here: Contents
+    rows: Sequence[Question], learned: Sequence[Question], seen: dict[str, Split], here: Contents, copies: Related
 ) -> tuple[dict[str, str], dict[str, Split]]:
     """`Selection.family` and `Selection.kin`. `learned` are the run's own rows, which may bring more groups."""
     videos = {row.video for row in rows} | seen.keys()
-    family = families([*rows, *learned], files_of({video: here.get(video, video) for video in videos}))
+    family = families([*rows, *learned], files_of({video: here.get(video, video) for video in videos}), copies)
     known = {*seen.items(), *((row.video, row.split) for row in learned)}
     of_family = {family[video]: split for split in FITTED for video, its_split in known if its_split == split}
     return family, {row.video: of_family[family[row.video]] for row in rows if family[row.video] in of_family}

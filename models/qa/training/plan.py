@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from framesift.models.qa.data.near_copies import near_copies, warn_of_crossing
@@ -16,7 +17,7 @@ from framesift.models.qa.data.video_ids import contents_of, in_store, with_store
 from framesift.models.qa.run import Manifest, Run, find_manifest
 from framesift.models.qa.run_files import BEST, LAST, PRIOR
 from framesift.models.qa.settings import GLOVE, LEARNED_VECTORS, TrainingSettings, model_class, resolve_settings
-from framesift.schemas import FramesiftError, Store
+from framesift.schemas import FramesiftError, Recipe, Store, UsageError
 from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.io import Folder, absolute, redact
 from framesift.schemas.questions.groups import crossing_groups
@@ -71,7 +72,7 @@ def splits_for(
     begun = [Run(folder, saved) for folder in filter(_has_epochs, runs) if (saved := find_manifest(folder))]
     earlier = (run.manifest_with_videos(store, rows).run_splits for run in begun)
     contents = contents_of(store)
-    copies = [] if begun else near_copies(store, rows, contents)  # a run that has begun keeps its splits
+    copies = [] if begun else near_copies(store, {row.video for row in rows}, contents)  # a begun run keeps its splits
     splits = choose_splits(rows, seed, contents, earlier, copies)
     placed = assign_splits(rows, splits, otherwise="train")
     warn_of_crossing(copies, placed)
@@ -99,6 +100,7 @@ def settle(
 def plan_run(folder: Folder, data: TrainingData, settings: TrainingSettings, vectors_source: str) -> TrainingPlan:
     """The folder must be free, or hold this very run."""
     found, saved, model = find_manifest(folder), None, model_class(settings.model)
+    settings, recipe = _with_samples(settings, data.store)
     data = data.with_text_only if model.learns_without_video else data
     if not data.lessons:
         raise FramesiftError(
@@ -111,9 +113,9 @@ def plan_run(folder: Folder, data: TrainingData, settings: TrainingSettings, vec
     is_pretrained = settings.word_vectors != LEARNED_VECTORS
     vectors = data.word_vectors(vectors_source) if is_pretrained and LAST not in folder.names() else {}
     manifest = saved or Manifest(
-        framesift_run_format=data.store.recipe.oldest_format,
+        framesift_run_format=recipe.oldest_format,
         settings=settings,
-        recipe=data.store.recipe,
+        recipe=recipe,
         data=data.fingerprint,
         counts=data.counts,
         word_size=next(map(len, vectors.values()), model.learned_word_size),
@@ -134,6 +136,20 @@ def plan_run(folder: Folder, data: TrainingData, settings: TrainingSettings, vec
         text_only={row.video: row.group for row in data.text_only},
     )
     return TrainingPlan(Run(folder, manifest), found, data, vectors)
+
+
+def _with_samples(settings: TrainingSettings, store: Store) -> tuple[TrainingSettings, Recipe]:
+    """The run's recipe says how many samples its model reads. Only of a timeline is that the user's to choose."""
+    sampler = store.recipe.sampler
+    samples = sampler.samples if settings.samples is UNSET else settings.samples
+    if sampler.is_timeline:
+        return replace(settings, samples=samples), replace(store.recipe, sampler=replace(sampler, samples=samples))
+    if samples != sampler.samples:
+        raise UsageError(
+            f"--samples picks from a timeline, but {store.folder} has {sampler.samples} samples of every video. "
+            f"`framesift extract --from STORE NEW --samples {samples}` makes a store with {samples}."
+        )
+    return replace(settings, samples=UNSET), store.recipe
 
 
 def _has_epochs(folder: Folder) -> bool:

@@ -139,10 +139,11 @@ def test_timelines_show_the_samples_that_a_run_reads(store, tmp_path, report):
         Question(video, "What?", "this", split=split)
         for video, split in zip(VIDEOS, ("train", "test", "val"), strict=True)
     ]
-    page = report(tmp_path / "store", run=train(tmp_path / "store", table, tmp_path / "run", epochs=1, **SMALL))
+    run = train(tmp_path / "store", table, tmp_path / "run", epochs=1, samples=5, **SMALL)
+    page = report(tmp_path / "store", run=run)
     assert page["recipe"].facts().items() >= {"fps": "10", "samples in all": "31"}.items()
     assert page["recipe"].facts()["gives"].startswith("T×2×2×512")
-    picked = open_store(tmp_path / "store").pick("crash", 8).frame_index
+    picked = open_store(tmp_path / "store").pick("crash", 5).frame_index
     assert_shows(page["sampling"].all("article")[1].pictures(), store.parent / "videos/crash.mp4", picked)
     assert_shows(page["right"].pictures()[:4], store.parent / "videos/crash.mp4", picked[:4])
 

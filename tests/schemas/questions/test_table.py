@@ -254,3 +254,11 @@ def test_an_answer_in_a_gap_or_a_nul_is_refused(read, content, message):
 
 def test_an_empty_choices_column_makes_an_open_question(read):
     assert read("\n".join(json.dumps(record | {"choices": []}) for record in RECORDS)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"), [({"split": "validation"}, "not 'validation'"), ({"choices": ("a", "b")}, "task is open")]
+)
+def test_a_question_that_a_program_made_is_not_lost_or_misread(fields, cause):
+    with pytest.raises(FramesiftError, match=cause):
+        as_rows([Question("cat", "Who?", "a", **fields)])

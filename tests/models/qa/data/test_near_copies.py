@@ -1,6 +1,7 @@
 import pytest
+from msgspec.structs import replace
 
-from framesift.models import train
+from framesift.models import evaluate, train
 from framesift.schemas import FramesiftError
 from framesift.schemas.questions import Question
 from tests.models.qa.made_up import SMALL
@@ -37,6 +38,15 @@ def test_given_splits_are_kept_and_reported(store, tmp_path, caplog):
     run = train(store, asking(given), tmp_path, epochs=1, **SMALL)
     assert list(run.manifest.videos["test"]) == ["v3-1"] and "'v3-0' and 'v3-1'" in caplog.text
     assert "part: 1." in caplog.text
+
+
+def test_a_later_near_copy_of_a_training_video_is_not_held_out(store, tmp_path):
+    given = dict.fromkeys(IDS[:16:2], "train") | {"v8-0": "val", "v9-0": "test"}
+    run = train(store, [row for row in asking(given) if row.split], tmp_path, epochs=1, **SMALL)
+    later = [Question(video, "Who?", "a") for video in ("v3-1", "v10-0", "v10-1", "v11-0")]
+    scores = evaluate(run, store, later)
+    assert [one.video for one in scores.predictions] == ["v10-0", "v10-1", "v11-0"] and scores.groups == 2
+    assert evaluate(run, store, [replace(row, split="test") for row in later]).in_seen_groups == 1
 
 
 def test_a_run_that_began_without_them_keeps_its_splits(store, tmp_path, monkeypatch):

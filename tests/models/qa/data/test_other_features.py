@@ -1,13 +1,15 @@
 """Training on HCRN's shapes, and on features that other code made."""
 
+import json
+
 import h5py
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from framesift.models import answer, evaluate, train
+from framesift.models import answer, compare, evaluate, train
 from framesift.pipeline import ask, import_features
-from framesift.schemas import FramesiftError, open_store
+from framesift.schemas import FramesiftError, UsageError, open_store
 from tests.models.qa.made_up import SMALL, SMALL_TMCF, assert_same_weights, make_questions, make_store
 from tests.stores import TIMELINE, random_streams, write_store
 
@@ -53,19 +55,37 @@ def test_imported_features_train_but_cannot_be_made_for_a_new_video(tmp_path, sh
         ask(run, tmp_path / "new.mp4", "What colour is it?")
 
 
-@pytest.mark.parametrize(("place", "samples"), [("memory", 8), ("stream", 3)])
-def test_timelines_train_as_their_evenly_picked_samples_do(tmp_path, place, samples):
+@pytest.mark.parametrize(("place", "samples", "of_store", "flag"), [("memory", 5, 5, None), ("stream", 3, 8, 3)])
+def test_timelines_train_as_their_evenly_picked_samples_do(tmp_path, place, samples, of_store, flag):
     videos = {f"v{number}": random_streams(number, samples=1 + 3 * number) for number in range(40)}
     middles = (np.arange(samples) + 0.5) / samples
     picks = {
         v: {name: each[(middles * len(each) + 1e-9).astype(int)] for name, each in videos[v].items()} for v in videos
     }
-    long = open_store(write_store(tmp_path / "long", videos, sampler=replace(TIMELINE, samples=samples)))
-    short, settings = open_store(write_store(tmp_path / "short", picks)), SMALL | {"epochs": 1, "features": place}
+    long = open_store(write_store(tmp_path / "long", videos, sampler=replace(TIMELINE, samples=of_store)))
+    short, settings = (
+        open_store(write_store(tmp_path / "short", picks)),
+        SMALL | {"epochs": 1, "features": place, "samples": flag},
+    )
     ours, theirs = (train(store, QUESTIONS, f"{store.folder}-run", **settings) for store in (long, short))
     assert_same_weights(ours, theirs)
     assert evaluate(ours, long).figure == evaluate(theirs, short).figure
-    assert answer(ours, long["v9"], "Which way?").top == answer(theirs, short["v9"], "Which way?").top
+    expected = answer(theirs, short["v9"], "Which way?").top
+    assert answer(ours, long["v9"], "Which way?").top == ask(ours, "v9", "Which way?", store=long).top == expected
+    assert train(long, QUESTIONS, ours.folder.url, epochs=2).settings.samples == samples
+    with pytest.raises(FramesiftError, match=f"samples: {samples} → 2"):
+        train(long, QUESTIONS, ours.folder.url, samples=2)
+    with pytest.raises(UsageError, match="picks from a timeline.*--from"):
+        train(short, QUESTIONS, tmp_path / "other", **SMALL, samples=2)
+    assert "samples" not in json.loads(theirs.folder.read("run.json"))["settings"]  # which 0.2.0 would refuse
+
+
+def test_variants_may_differ_in_their_samples_and_list_what_a_timeline_takes(tmp_path):
+    videos = {f"v{number}": random_streams(number, samples=1 + number) for number in range(40)}
+    store, variants = write_store(tmp_path / "store", videos, sampler=TIMELINE), {"few": {"samples": 2}, "usual": {}}
+    few, usual = compare(store, QUESTIONS, tmp_path / "runs", variants, seeds=1, epochs=1, **SMALL).variants
+    assert (few.settings["samples"], usual.settings["samples"]) == (2, 8) and few.parameters < usual.parameters
+    assert few.bytes_per_video == 2 * sum(each.size for streams in videos.values() for each in streams.values()) / 40
 
 
 @pytest.mark.parametrize("settings", [MSTR, TMCF], ids=["mstr", "tmcf"])
