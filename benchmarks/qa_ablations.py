@@ -9,10 +9,8 @@ fusion                   TMCF's Table 7
 Stores and runs stay in the work folder, so an interrupted benchmark goes on where it stopped.
 """
 
-import argparse
-from pathlib import Path
 
-from benchmarks.harness import hardware
+from benchmarks.qa_common import chosen_case
 from framesift.cli.demo.scenes import write_collection
 from framesift.models import compare
 from framesift.pipeline import extract
@@ -69,14 +67,9 @@ def fusion(work):
 
 
 def main():
-    cases = {case.__name__.replace("_", "-"): case for case in (grid, samples, modules, modules_count, fusion)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("case", choices=cases)
-    parser.add_argument("--work", type=Path, default=Path("build", "qa_ablations"))
-    arguments = parser.parse_args()
-    print(hardware())
+    case, arguments = chosen_case(__doc__, "qa_ablations", (grid, samples, modules, modules_count, fusion))
     questions = with_splits(write_collection(arguments.work / "videos", 192), test=48, val=16)
-    store, variants, settings = cases[arguments.case](arguments.work)
+    store, variants, settings = case(arguments.work)
     print(compare(store, questions, arguments.work / arguments.case, variants, **settings).table())
 
 

@@ -11,28 +11,28 @@ msvd    five folds of the MSVD clips in $FRAMESIFT_DATA/videos/msvd, with their 
 Stores and runs stay in the work folder, so an interrupted benchmark goes on where it stopped.
 """
 
-import argparse
-import csv
-import os
 import random
-from pathlib import Path
 from statistics import fmean
 
-from msgspec.structs import replace
-
-from benchmarks.harness import hardware, print_table
+from benchmarks.harness import print_table
+from benchmarks.qa_common import (
+    SAMPLES,
+    SEEDS,
+    chosen_case,
+    data,
+    fight_tables,
+    in_folds,
+    msvd_folds,
+    msvd_questions,
+)
 from framesift.cli.demo.scenes import random_scenes, write_collection, write_video
 from framesift.models import evaluate, train
 from framesift.pipeline import extract
 from framesift.schemas import open_store
-from framesift.schemas.questions import read_questions
 from framesift.schemas.questions.question import TASK_KINDS
 from tests.splits import with_splits, with_videos_shuffled
 
-FOLDS = 5
-SAMPLES = 4  # half the paper's, which halves the time
 EVENT_VIDEO_FRAMES, EVENT_FRAMES = 160, 8
-SEEDS = (0, 1, 2)
 BY_SEED = [*(f"seed {seed}" for seed in SEEDS), "mean", "without video"]
 NARROW = {"options": {"size": 128}}  # a quarter of the paper's width, for the thirty runs on the fight clips
 
@@ -41,13 +41,8 @@ def score(store, questions, run_dir, word_vectors="none", **settings):
     return evaluate(train(store, questions, run_dir, word_vectors=word_vectors, **settings), store, questions)
 
 
-def cross_validate(store, questions, folds, work, **settings):
-    """Each fold is tested once. Another fold picks the epoch, so the test fold has no say in it."""
-    reports = []
-    for fold in range(FOLDS):
-        splits = {fold: "test", (fold + 1) % FOLDS: "val"}
-        rows = [replace(question, split=splits.get(folds[question.video], "train")) for question in questions]
-        reports.append(score(store, rows, work / f"fold-{fold}", **settings))
+def cross_validate(store, tables, work, **settings):
+    reports = [score(store, rows, work / f"fold-{fold}", **settings) for fold, rows in enumerate(tables)]
     sizes = [report.questions for report in reports]
     return [fmean([getattr(report, name) for report in reports], sizes) for name in ("figure", "prior")]
 
@@ -95,41 +90,27 @@ def event(work):
 
 
 def fight(work):
-    folder = Path(os.environ["FRAMESIFT_DATA"], "videos", "fight")
-    with (folder / "questions.csv").open() as file:
-        folds = {row["video"]: int(row["fold"]) % FOLDS for row in csv.DictReader(file)}
-    questions, rows = read_questions(folder / "questions.csv"), []
+    tables, rows = fight_tables(), []
     for sampler in ("events", "saliency"):
-        extract(folder, work / sampler, recipe="quick", samples=SAMPLES, sampler=sampler)
+        extract(data("videos", "fight"), work / sampler, recipe="quick", samples=SAMPLES, sampler=sampler)
         figures = [
-            cross_validate(work / sampler, questions, folds, work / f"{sampler}-{seed}", seed=seed, **NARROW)
-            for seed in SEEDS
+            cross_validate(work / sampler, tables, work / f"{sampler}-{seed}", seed=seed, **NARROW) for seed in SEEDS
         ]
         rows.append([sampler, *over_seeds(figures)])
     print_table(["sampler", *BY_SEED], rows)
 
 
 def msvd(work):
-    data = Path(os.environ["FRAMESIFT_DATA"])
-    extract(data / "videos" / "msvd", work / "store", recipe="quick")
-    store, files = open_store(work / "store"), sorted((data / "annotations" / "msvd-qa").glob("*_qa.json"))
-    questions = [row for file in files for row in read_questions(file) if row.video in store]
-    # Clips that were cut from one YouTube video share a fold.
-    sources = sorted({question.video[:11] for question in questions})
-    folds = {question.video: sources.index(question.video[:11]) % FOLDS for question in questions}
-    glove = data / "embeddings" / "glove.6B.300d.subset.txt"
-    figures = cross_validate(store, questions, folds, work, word_vectors=glove, patience=3)
+    extract(data("videos", "msvd"), work / "store", recipe="quick")
+    store, glove = open_store(work / "store"), data("embeddings", "glove.6B.300d.subset.txt")
+    questions = [row for row in msvd_questions() if row.video in store]
+    figures = cross_validate(store, in_folds(questions, msvd_folds(questions)), work, word_vectors=glove, patience=3)
     print_table(["questions", "accuracy", "without video"], [[len(questions), *figures]])
 
 
 def main():
-    cases = {case.__name__: case for case in (scenes, tmcf, event, fight, msvd)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("case", choices=cases)
-    parser.add_argument("--work", type=Path, default=Path("build", "qa_accuracy"))
-    arguments = parser.parse_args()
-    print(hardware())
-    cases[arguments.case](arguments.work / arguments.case)
+    case, arguments = chosen_case(__doc__, "qa_accuracy", (scenes, tmcf, event, fight, msvd))
+    case(arguments.work / arguments.case)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,7 @@ scenes  generated videos with frame differences: each task, beside MSTR on the s
 --shuffled gives each video's questions the features of another. Stores and runs stay in the work folder.
 """
 
-import argparse
 import csv
-import os
 import random
 from pathlib import Path
 from statistics import fmean
@@ -21,15 +19,25 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from benchmarks.harness import hardware, print_table
-from benchmarks.qa_accuracy import FOLDS, SAMPLES, SEEDS
+from benchmarks.harness import print_table
+from benchmarks.qa_common import (
+    SAMPLES,
+    SEEDS,
+    chosen_case,
+    data,
+    fight_tables,
+    in_folds,
+    msvd_folds,
+    msvd_questions,
+    youtube_video,
+)
 from framesift.cli.demo.scenes import write_collection
 from framesift.models import compare, evaluate
 from framesift.models.qa.scoring.intervals import Resampling
 from framesift.models.text_vectors import TextVectors
 from framesift.pipeline import extract
 from framesift.schemas import open_store
-from framesift.schemas.questions import Question, read_questions
+from framesift.schemas.questions import Question
 from framesift.schemas.questions.question import TASK_KINDS, plain
 from tests.splits import with_splits, with_videos_shuffled
 
@@ -38,20 +46,9 @@ WITH_MOTION = {"recipe": "siglip", "motion": "resnet50-differences"}
 HEADER = ["questions", "model", *(f"seed {seed}" for seed in SEEDS), "mean", "95% range", "prior"]
 
 
-def data(*parts):
-    return Path(os.environ["FRAMESIFT_DATA"], *parts)
-
-
 def store_of(videos, place, **recipe):
     extract(videos, place, **recipe)
     return open_store(place)
-
-
-def in_folds(questions, folds):
-    """A table for each fold to be tested in. The next fold validates, so the test fold has no say."""
-    for fold in range(FOLDS):
-        splits = {fold: "test", (fold + 1) % FOLDS: "val"}
-        yield [replace(row, split=splits.get(folds[row.video], "train")) for row in questions]
 
 
 def measure(name, store, tables, variants, work, shuffled, text_only=(), **options):
@@ -78,12 +75,10 @@ def measure(name, store, tables, variants, work, shuffled, text_only=(), **optio
 def msvd_clips(work):
     """The store, its questions in folds, and the training questions about other YouTube videos."""
     store = store_of(data("videos", "msvd"), work.with_name("msvd") / "store", recipe="siglip")
-    rows = [row for file in sorted(data("annotations", "msvd-qa").glob("*_qa.json")) for row in read_questions(file)]
-    rows = [replace(row, group=row.video[:11]) for row in rows]  # the YouTube video that a clip was cut from
+    rows = [replace(row, group=youtube_video(row.video)) for row in msvd_questions()]
     ours = [row for row in rows if row.video in store]
-    sources = sorted({row.group for row in ours})
-    folds = {row.video: sources.index(row.group) % FOLDS for row in ours}
-    return store, ours, folds, [row for row in rows if row.split == "train" and row.group not in sources]
+    sources = {row.group for row in ours}
+    return store, ours, msvd_folds(ours), [row for row in rows if row.split == "train" and row.group not in sources]
 
 
 def msvd(work, shuffled):
@@ -106,9 +101,10 @@ def caption_choices(store, folds):
         pairs = [(Path(row["video"]).stem, row["caption"]) for row in csv.DictReader(file)]
     pairs, rng, questions = [pair for pair in pairs if pair[0] in folds], random.Random(0), []
     for video, caption in pairs:
-        others = sorted({text for other, text in pairs if folds[other] == folds[video] and other[:11] != video[:11]})
+        source = youtube_video(video)
+        others = sorted({text for clip, text in pairs if folds[clip] == folds[video] and youtube_video(clip) != source})
         choices = rng.sample([caption, *rng.sample(others, 4)], 5)
-        questions.append(Question(video, "What happens?", caption, tuple(choices), "choice", group=video[:11]))
+        questions.append(Question(video, "What happens?", caption, tuple(choices), "choice", group=source))
     return questions
 
 
@@ -126,11 +122,8 @@ def untrained(texts, store, tables):
 
 
 def fight(work, shuffled):
-    folder = data("videos", "fight")
-    with (folder / "questions.csv").open() as file:
-        folds = {row["video"]: int(row["fold"]) % FOLDS for row in csv.DictReader(file)}
-    tables = in_folds(read_questions(folder / "questions.csv"), folds)
-    yield from measure("fight", store_of(folder, work / "store", **WITH_MOTION), tables, ALIGNED, work, shuffled)
+    store = store_of(data("videos", "fight"), work / "store", **WITH_MOTION)
+    yield from measure("fight", store, fight_tables(), ALIGNED, work, shuffled)
 
 
 def scenes(work, shuffled):
@@ -142,14 +135,8 @@ def scenes(work, shuffled):
 
 
 def main():
-    cases = {case.__name__: case for case in (msvd, few, fight, scenes)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("case", choices=cases)
-    parser.add_argument("--work", type=Path, default=Path("build", "qa_aligned"))
-    parser.add_argument("--shuffled", action="store_true")
-    arguments = parser.parse_args()
-    print(hardware())
-    print_table(HEADER, list(cases[arguments.case](arguments.work / arguments.case, arguments.shuffled)))
+    case, arguments = chosen_case(__doc__, "qa_aligned", (msvd, few, fight, scenes), "--shuffled")
+    print_table(HEADER, list(case(arguments.work / arguments.case, arguments.shuffled)))
 
 
 if __name__ == "__main__":

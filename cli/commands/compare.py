@@ -49,15 +49,24 @@ def compare(
 def _parse_variants(texts: list[str]) -> dict[str, dict[str, str]]:
     variants = {}
     for text in texts:
-        name, *rest = re.split(r":(?:\s|$)", text.strip(), maxsplit=1)  # the colon of a URL has no space after it
-        if not rest:
-            if name.isidentifier() and name.lower() not in MODELS:
-                messages.print(f"{name!r} is not a model, so that variant changes nothing.")
-            rest = [name if "=" in name else f"model={name.lower()}" if name.lower() in MODELS else ""]
+        name, changes = _name_and_changes(text.strip())
         if name in variants:
             raise BadParameter(f"two variants are called {name!r}", param_hint="VARIANT")
         try:
-            variants[name] = parse_pairs(shlex.split(rest[0]), "VARIANT")
+            variants[name] = parse_pairs(shlex.split(changes), "VARIANT")
         except ValueError as error:
             raise BadParameter(f"{text!r} has an open quote or ends in a backslash", param_hint="VARIANT") from error
     return variants
+
+
+def _name_and_changes(text: str) -> tuple[str, str]:
+    name, *changes = re.split(r":(?:\s|$)", text, maxsplit=1)  # the colon of a URL has no space after it
+    if changes:
+        return name, changes[0]
+    if "=" in name:
+        return name, name
+    if name.lower() in MODELS:
+        return name, f"model={name.lower()}"
+    if name.isidentifier():
+        messages.print(f"{name!r} is not a model, so that variant changes nothing.")
+    return name, ""

@@ -6,13 +6,24 @@ from contextlib import contextmanager
 from rich import progress
 
 from framesift.cli.console import messages
+from framesift.cli.run_text import describe_counts
 from framesift.models.qa.compare.results import Comparison
 from framesift.models.qa.run import Run
 from framesift.models.qa.run_files import CURVES, HISTORY
 from framesift.models.qa.scoring.answers import Answer
 from framesift.models.qa.scoring.evaluation import Evaluation
 from framesift.models.qa.training.trainer import TrainingProgress
-from framesift.pipeline.report.caveats import SKIPPED, caveats, certainty, counted, not_held_out, prior_name, verdict
+from framesift.pipeline.report.caveats import (
+    SKIPPED,
+    caveats,
+    certainty,
+    counted,
+    not_held_out,
+    prior_name,
+    type_rows,
+    verdict,
+    written,
+)
 from framesift.schemas.io import printable
 from framesift.schemas.questions.splits import files_of
 
@@ -56,13 +67,12 @@ def describe_run(run: Run) -> str:
 
 
 def describe_report(report: Evaluation) -> str:
-    style = ".1%" if report.metric == "accuracy" else ".2f"
-    rows = [(f"all ({report.split})", report.questions, report.figure, report.prior)]
-    rows += [(t, n, report.by_type[t], report.prior_by_type[t]) for t, n in report.questions_by_type.items()]
-    width = max(len(row[0]) for row in rows)
-    lines = [f"{'':<{width}}  questions  {report.metric:>8}  without video"]
-    lines += [f"{name:<{width}}  {n:>9,}  {figure:>8{style}}  {prior:>13{style}}" for name, n, figure, prior in rows]
-    lines += [f"{name.replace('_', ' ')}: {figure:{style}}" for name, figure in report.other_figures.items()]
+    rows = [(f"all ({report.split})", report.questions, report.figure, report.prior), *type_rows(report)]
+    width, metric = max(len(row[0]) for row in rows), report.metric
+    lines = [f"{'':<{width}}  questions  {metric:>8}  without video"]
+    for name, questions, figure, prior in rows:
+        lines.append(f"{name:<{width}}  {questions:>9,}  {written(figure, metric):>8}  {written(prior, metric):>13}")
+    lines += [f"{name.replace('_', ' ')}: {written(figure, metric)}" for name, figure in report.other_figures.items()]
     return "\n".join(lines + certainty(report) + caveats(report))
 
 
@@ -92,8 +102,6 @@ def _describe_answer(answer: Answer) -> str:
 
 
 def _describe_start(now: TrainingProgress) -> str:
-    counts = ", ".join(
-        f"{count:,} {name.replace('_', ' ')}" for name, count in now.run.manifest.counts.items() if count
-    )
+    counts = describe_counts(now.run.manifest.counts)
     verb = "Training" if now.epoch == 1 else "Resuming"
     return f"{verb} {now.run.settings.model} on the task {now.run.settings.task}. Questions: {counts}."

@@ -26,7 +26,8 @@ def search(
 ) -> None:
     """Find videos, and the moment in each, by a text or by an example."""
     if plot:
-        from framesift.cli.plots.hits import check_name, plot_hits
+        from framesift.cli.plots.hits import plot_hits
+        from framesift.cli.plots.saving import check_name
 
         check_name(plot)
     opened = schemas.open_store(store)

@@ -4,14 +4,13 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from framesift.cli.plots.saving import save
 from framesift.models.qa.scoring.answers import Answer
 from framesift.pipeline.report.attention import darkest, explain_grid, explain_rows, lit, maps_of
-from framesift.schemas import FramesiftError
 
 COLUMNS, INCHES = 8, 12  # the most frames in a row, and its width
 TITLE, HEADING = 0.7, 0.7  # inches above the first panel, and around each one's content
@@ -19,14 +18,7 @@ MOST_PIXELS = 30_000  # of height
 
 
 def plot_answer(answer: Answer, pictures: Sequence[np.ndarray], path: Path) -> None:
-    # Users' text is neither mathematics nor TeX.
-    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
-        figure = draw_answer(answer, pictures)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            figure.savefig(path, format=path.suffix[1:] or "png")
-        except (OSError, ValueError) as error:
-            raise FramesiftError(f"Can't write the plot {path}: {error}") from error
+    save(lambda: draw_answer(answer, pictures), path)
 
 
 def draw_answer(answer: Answer, pictures: Sequence[np.ndarray]) -> Figure:

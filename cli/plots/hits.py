@@ -3,18 +3,16 @@
 import logging
 import math
 import textwrap
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import matplotlib
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
+from framesift.cli.plots.saving import save
 from framesift.pipeline.report.originals import NoFramesError, Originals
-from framesift.schemas import Hit, Store, UsageError
+from framesift.schemas import Hit, Store
 from framesift.schemas.io import ahead, printable
 
 log = logging.getLogger("framesift")
@@ -24,28 +22,19 @@ CELL = 320, 200  # pixels
 NAME_LETTERS = 36
 
 
-def check_name(path: Path) -> None:
-    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise UsageError(f"Can't draw a picture as {path.name}. End its name with .png, .svg or .pdf.")
-
-
 def plot_hits(store: Store, hits: Sequence[Hit], query: str, path: Path, root: str | None) -> None:
     hits = hits[:MOST_HITS]
     pictures = list(ahead(partial(_picture, Originals(store, root)), hits))
     if problems := [picture for picture in pictures if isinstance(picture, str)]:
         log.warning("%d of %d hits are shown without a picture. %s", len(problems), len(hits), problems[0])
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Users' text is neither mathematics nor TeX.
-    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        draw_hits(hits, pictures, query).savefig(path, dpi=110)
+    save(lambda: draw_hits(hits, pictures, query), path)
 
 
 def draw_hits(hits: Sequence[Hit], pictures: Sequence[Image.Image | str], query: str) -> Figure:
     """A text in place of a picture says why there is none."""
     columns = min(len(hits), COLUMNS)
     rows = math.ceil(len(hits) / columns)
-    figure = Figure(figsize=(2.8 * max(columns, 2), 0.6 + 2.2 * rows), layout="constrained")
+    figure = Figure(figsize=(2.8 * max(columns, 2), 0.6 + 2.2 * rows), dpi=110, layout="constrained")
     figure.suptitle(textwrap.shorten(printable(query), 24 * max(columns, 2), placeholder=" …"), fontsize=14)
     for rank, (hit, picture) in enumerate(zip(hits, pictures, strict=True), 1):
         cell, name = figure.add_subplot(rows, columns, rank), printable(hit.id)

@@ -6,21 +6,23 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
+from framesift.cli.plots.saving import save
 from framesift.pipeline import Sampling
-from framesift.schemas import UsageError
 
 FRAMES_IN_A_ROW = 8
 CURVE, POINT = "#1f5fa8", "#d9480f"
 
 
 def plot_sampling(sampling: Sampling, path: Path) -> None:
+    save(lambda: draw_sampling(sampling), path)
+
+
+def draw_sampling(sampling: Sampling) -> Figure:
     columns = min(len(sampling.pictures), FRAMES_IN_A_ROW)
     rows = math.ceil(len(sampling.pictures) / columns)
     height, width = sampling.pictures[0].shape[:2]
     row_height = 0.35 + 1.45 * min(height / width, 1.8)
-    figure = Figure(figsize=(12, 3 + rows * row_height), layout="constrained")
-    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-        raise UsageError(f"Can't draw a picture as {path.name}. End its name with .png, .svg or .pdf.")
+    figure = Figure(figsize=(12, 3 + rows * row_height), dpi=110, layout="constrained")
     cells = figure.add_gridspec(1 + rows, columns, height_ratios=[2.6] + [row_height] * rows)
 
     curve = figure.add_subplot(cells[0, :])
@@ -41,5 +43,4 @@ def plot_sampling(sampling: Sampling, path: Path) -> None:
         cell.imshow(ImageOps.contain(Image.fromarray(picture), (320, 320)))
         cell.set_title(f"frame {sampling.frame_index[number]}, {sampling.timestamp[number]:.2f} s", fontsize=9)
         cell.set_axis_off()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+    return figure

@@ -1,4 +1,4 @@
-"""What a reader must know about a score, in the same words on the page and in the terminal."""
+"""A score and what a reader must know about it, in the same words on the page and in the terminal."""
 
 from framesift.models.qa.compare.results import Comparison
 from framesift.models.qa.scoring.evaluation import Evaluation
@@ -16,13 +16,21 @@ MAYBE_ON_TRAINING = (
 )
 
 
+def written(figure: float, metric: str) -> str:
+    return f"{figure:.1%}" if metric == "accuracy" else f"{figure:.2f}"
+
+
+def type_rows(report: Evaluation) -> list[tuple[str, int, float, float]]:
+    """Each type's name, questions, figure and prior."""
+    return [(name, n, report.by_type[name], report.prior_by_type[name]) for name, n in report.questions_by_type.items()]
+
+
 def certainty(report: Evaluation) -> list[str]:
     """The figure's range, and what can be said of it beside the prior."""
-    style = ".1%" if report.metric == "accuracy" else ".2f"
     lines = []
     if report.interval:
-        low, high = report.interval
-        lines.append(f"95% range: {low:{style}} to {high:{style}}, from {report.groups:,} videos or groups.")
+        low, high = (written(end, report.metric) for end in report.interval)
+        lines.append(f"95% range: {low} to {high}, from {report.groups:,} videos or groups.")
     return [*lines, f"Against {prior_name(report)}: {verdict(report.difference, report.metric)}"]
 
 

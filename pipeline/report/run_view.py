@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from framesift.models.qa.run import Run
 from framesift.models.qa.scoring import cases
 from framesift.models.qa.scoring.cases import Case, Review
 from framesift.pipeline.report.attention import darkest, explain_grid, explain_rows, lit, maps_of
-from framesift.pipeline.report.caveats import caveats, certainty
+from framesift.pipeline.report.caveats import caveats, certainty, type_rows, written
 from framesift.pipeline.report.charts import epoch_chart
 from framesift.pipeline.report.filmstrips import Filmstrip, shown_samples
 from framesift.schemas import Store
@@ -43,7 +44,7 @@ def training_view(run: Run) -> dict[str, Any]:
         ("Loss", epoch_chart("loss", losses, best.epoch)),
         (f"Validation {name}", epoch_chart(name, figures, best.epoch, shares=metric == "accuracy")),
     ]
-    return view | {"best": best, "epochs": len(history), "charts": charts}
+    return view | {"best": best, "epochs": len(history), "charts": charts, "written": partial(written, metric=metric)}
 
 
 def review_view(run: Run, review: Review, filmstrips: Mapping[str, Filmstrip]) -> dict[str, Any]:
@@ -53,7 +54,7 @@ def review_view(run: Run, review: Review, filmstrips: Mapping[str, Filmstrip]) -
             f"These are the questions about a fixed sample of {cases.MOST_VIDEOS:,} of the {review.videos:,} "
             "videos. `framesift evaluate` scores them all."
         )
-    rows = [(name, n, report.by_type[name], report.prior_by_type[name]) for name, n in report.questions_by_type.items()]
+    rows = type_rows(report)
     return {
         "report": report,
         "notes": notes,

@@ -30,7 +30,7 @@ def test_a_plot_needs_no_attention_but_a_known_format(tmp_path):
     answer, pictures = answer_with({}, samples=9), [np.zeros((40, 20, 3), np.uint8)] * 9
     plot_answer(answer, pictures, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-    with pytest.raises(FramesiftError, match="Can't write the plot"):
+    with pytest.raises(FramesiftError, match="End its name with .png"):
         plot_answer(answer, pictures, tmp_path / "plot.docx")
 
 
