@@ -8,14 +8,15 @@ from importlib.metadata import entry_points
 
 from torch import nn
 
-from framesift.models.backbones import adapters, hcrn, user_files
-from framesift.models.backbones.c3d import C3D
-from framesift.models.backbones.differences import over_differences
+from framesift.models.backbones import adapters, user_files
+from framesift.models.backbones.built_in import hcrn
+from framesift.models.backbones.built_in.c3d import C3D
+from framesift.models.backbones.built_in.differences import over_differences
+from framesift.models.backbones.built_in.resnet import resnet
+from framesift.models.backbones.built_in.resnext3d import RESNEXT_101
+from framesift.models.backbones.built_in.vgg import VGG16
 from framesift.models.backbones.hf import backbone as hf
-from framesift.models.backbones.resnet import resnet
-from framesift.models.backbones.resnext3d import RESNEXT_101
 from framesift.models.backbones.spec import IMAGENET_MEAN, IMAGENET_STD, Backbone
-from framesift.models.backbones.vgg import VGG16
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.recipe import IMPORTED, Stream
 

@@ -9,7 +9,8 @@ import tenacity
 import torch
 
 from framesift.models import downloads
-from framesift.models.backbones import registry, resnext3d
+from framesift.models.backbones import registry
+from framesift.models.backbones.built_in import resnext3d
 from framesift.models.backbones.weights import fetch_weights, load_body, random_state
 from framesift.models.downloads import download
 from framesift.models.recipes.resolver import resolve_recipe

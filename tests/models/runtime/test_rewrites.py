@@ -5,8 +5,8 @@ import torch
 import torchvision
 from torch import nn
 
-from framesift.models.backbones import resnext3d
-from framesift.models.backbones.resnet import build_body
+from framesift.models.backbones.built_in import resnext3d
+from framesift.models.backbones.built_in.resnet import build_body
 from framesift.models.runtime.fusing import fuse, fused_for
 from framesift.models.runtime.rewrites import FusedConv, channels_last, for_autocast, merge_groups
 from framesift.models.runtime.stems import FlatStem, SpectralStem

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 
-from framesift.models.backbones import resnext3d
+from framesift.models.backbones.built_in import resnext3d
 from framesift.models.backbones.registry import register_backbone
 from framesift.models.backbones.weights import load_body, random_state
 from framesift.models.hardware import has_onednn, resolve_devices
