@@ -9,7 +9,6 @@ fusion                   TMCF's Table 7
 Stores and runs stay in the work folder, so an interrupted benchmark goes on where it stopped.
 """
 
-
 from benchmarks.qa_common import chosen_case
 from framesift.cli.demo.scenes import write_collection
 from framesift.models import compare

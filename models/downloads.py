@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import torch
 from fsspec.callbacks import TqdmCallback
 
-from framesift.models.hardware import first_line
+from framesift.models.failures import first_line
 from framesift.schemas import FramesiftError
 from framesift.schemas.io import explain, fetch, redact, retried, scratch_folder, sha256_of
 
@@ -21,6 +20,8 @@ class MissingFileError(FramesiftError):
 
 
 def cache_folder() -> Path:
+    import torch
+
     return Path(torch.hub.get_dir(), "checkpoints")
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import torch
 
+from framesift.models.failures import first_line
 from framesift.schemas import FramesiftError, UsageError
 
 log = logging.getLogger("framesift")
 
 CGROUP = Path("/sys/fs/cgroup")
-HOST_FAILURES = ("DefaultCPUAllocator", "std::bad_alloc")
 
 
 def resolve_devices(name: str = "auto") -> list[torch.device]:
@@ -64,17 +64,6 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """torch has no type for running out of the host's memory, so there its allocator's name has to do."""
-    is_on_host = isinstance(error, RuntimeError) and any(sign in str(error) for sign in HOST_FAILURES)
-    return is_on_host or isinstance(error, MemoryError | torch.OutOfMemoryError)
-
-
-def first_line(error: BaseException) -> str:
-    """torch follows a CUDA error with a paragraph of advice on debugging."""
-    return f"{type(error).__name__}: {error}".splitlines()[0].rstrip(".: ")
 
 
 def _problems(gpus: list[torch.device]) -> dict[torch.device, str]:

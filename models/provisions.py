@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from framesift.models.backbones.adapters import OWN_WEIGHTS
+from framesift.models.backbones.checkpoints import fetch_weights
 from framesift.models.backbones.hf.backbone import PREFIX, place_of
 from framesift.models.backbones.registry import BUILT_IN
-from framesift.models.backbones.weights import fetch_weights, load_body
+from framesift.models.backbones.spec import OWN_WEIGHTS
+from framesift.models.backbones.weights import load_body
 from framesift.models.downloads import HUB, model_file
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.text_tower import TextTower, is_text_aligned

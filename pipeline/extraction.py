@@ -14,7 +14,7 @@ from framesift.pipeline.beam import checks
 from framesift.pipeline.beam.runners import Runner, choose_runner, run_job
 from framesift.pipeline.plan.jobs import finish_job, start_job
 from framesift.pipeline.plan.options import ExtractOptions
-from framesift.pipeline.plan.settings import WorkerSettings, checked, settings_for, unchanged_settings
+from framesift.pipeline.plan.settings import WorkerSettings, checked, settings_for
 from framesift.pipeline.plan.work import JobPlan, list_videos, make_plan
 from framesift.schemas import FramesiftError, Record, UsageError
 from framesift.schemas.io import Folder, Location
@@ -107,10 +107,9 @@ def extract(
 
 
 def _planned(store: Folder, videos: list[Location], options: ExtractOptions) -> tuple[WorkerSettings, JobPlan]:
-    collection, unchanged = list_videos(store, videos, options), unchanged_settings(store, options)
-    settings = unchanged or settings_for(store, options)  # a wrong flag should not wait for the plan
-    plan = make_plan(collection, store, options)
-    return settings_for(store, options) if unchanged and plan.todo else settings, plan
+    collection = list_videos(store, videos, options)
+    settings = settings_for(store, options)  # a wrong flag should not wait for the plan
+    return settings, make_plan(collection, store, options)
 
 
 def _extractor(settings: WorkerSettings, tally: "_ProgressTally") -> "Extractor":

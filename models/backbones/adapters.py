@@ -13,11 +13,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from framesift.models.backbones.spec import Backbone, Checkpoint, per_channel, to_grid, to_vector
-from framesift.models.hardware import is_out_of_memory
+from framesift.models.backbones.spec import OWN_WEIGHTS, Backbone, Checkpoint, per_channel, to_grid, to_vector
+from framesift.models.failures import is_out_of_memory
 from framesift.schemas import UsageError
 
-OWN_WEIGHTS = "module://"  # the weights that a user's module already has
 ADDRESS = re.compile(" at 0x[0-9a-f]+")
 LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 # The frames in a clip that each family was evaluated with; torchvision has this only in its prose.

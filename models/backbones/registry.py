@@ -1,18 +1,19 @@
 """The backbones, by the names that recipes use. A name and its numbers never change once released."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from importlib.metadata import entry_points
+from typing import TYPE_CHECKING
 
-from torch import nn
-
-from framesift.models.backbones import adapters, user_files
+from framesift.models.backbones import user_files
 from framesift.models.backbones.built_in import hcrn
 from framesift.models.backbones.built_in.c3d import C3D
 from framesift.models.backbones.built_in.differences import over_differences
-from framesift.models.backbones.built_in.resnet import resnet
+from framesift.models.backbones.built_in.resnet import RESNETS
 from framesift.models.backbones.built_in.resnext3d import RESNEXT_101
 from framesift.models.backbones.built_in.vgg import VGG16
 from framesift.models.backbones.hf import backbone as hf
@@ -20,11 +21,9 @@ from framesift.models.backbones.spec import IMAGENET_MEAN, IMAGENET_STD, Backbon
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.recipe import IMPORTED, Stream
 
-RESNETS = {
-    "resnet18": resnet("resnet18.a1_in1k", 512, "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"),
-    "resnet50": resnet("resnet50.a1_in1k", 2048, "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb"),
-    "resnet101": resnet("resnet101.tv_in1k", 2048),
-}
+if TYPE_CHECKING:
+    from torch import nn
+
 BUILT_IN = {
     **RESNETS,
     "vgg16": VGG16,
@@ -58,9 +57,11 @@ def register_backbone(
     (batch, 3, frames, size, size). It returns (batch, channel, ...). A map of (batch, channel, y, x) is
     pooled to the recipe's grid; anything else is averaged to a vector.
     """
+    from framesift.models.backbones.adapters import from_module
+
     if name in (*BUILT_IN, IMPORTED, "none") or ":" in name:
         raise UsageError(f"The name {name!r} is taken, or has a colon in it. Choose another for your backbone.")
-    backbone = adapters.from_module(module, size, frames, mean, std)
+    backbone = from_module(module, size, frames, mean, std)
     if (of_file := _registered_by_file.get(None)) is not None:
         of_file[name] = backbone
     else:
@@ -100,6 +101,8 @@ def look_up(name: str, definition: str | None = None, grid: int | None = None) -
         return _known[name]
     if parts := user_files.split(name):
         return name, _from_file(user_files.pinned(parts[0], definition), parts[1])
+    from framesift.models.backbones import adapters  # which imports torch, as built-in names need not
+
     if library == "timm":
         full_name, backbone = adapters.from_timm(model)
         _known[name] = _known[f"timm:{full_name}"] = f"timm:{full_name}", backbone

@@ -1,16 +1,19 @@
-"""What the pipeline needs to know about a network."""
+"""What the pipeline needs to know about a network. A recipe is resolved from this, so it does without torch."""
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, Literal
-
-import torch
-from torch import Tensor, nn
+from typing import TYPE_CHECKING, Any, Literal
 
 from framesift.schemas.recipe import Framing, Resample
 
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
 CLIP = tuple(range(-8, 8))  # the paper's 16 frames around a sample point
+OWN_WEIGHTS = "module://"  # the weights that a user's module already has
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -57,6 +60,8 @@ def without_weights(build: Callable[..., nn.Module]) -> Callable[..., nn.Module]
 
     @wraps(build)
     def build_empty(*arguments: Any) -> nn.Module:
+        import torch
+
         with torch.device("meta"):
             return build(*arguments)
 
@@ -65,6 +70,8 @@ def without_weights(build: Callable[..., nn.Module]) -> Callable[..., nn.Module]
 
 def per_channel(pixels: Tensor, means: tuple[float, ...], scales: tuple[float, ...] = (1, 1, 1)) -> Tensor:
     """(pixels − mean) / scale of (…, 3, y, x). Plain numbers, since a CUDA graph can't record a new constant."""
+    import torch
+
     channels = zip(pixels.unbind(-3), means, scales, strict=True)
     return torch.stack([(channel - mean) / scale for channel, mean, scale in channels], -3)
 
@@ -74,7 +81,9 @@ def imagenet_picture(frames: Tensor) -> Tensor:
 
 
 def to_grid(maps: Tensor, grid: int | None) -> Tensor:
-    return nn.functional.adaptive_avg_pool2d(maps, grid or 1).permute(0, 2, 3, 1)
+    from torch.nn.functional import adaptive_avg_pool2d
+
+    return adaptive_avg_pool2d(maps, grid or 1).permute(0, 2, 3, 1)
 
 
 def to_vector(maps: Tensor, grid: int | None) -> Tensor:

@@ -14,9 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-import torch
-
-from framesift.models.hardware import first_line, is_out_of_memory
+from framesift.models.failures import first_line, is_out_of_memory
 from framesift.schemas import FramesiftError, Recipe, UsageError
 from framesift.schemas.io import absolute, redact
 
@@ -62,6 +60,8 @@ def allowed_in(recipe: Recipe) -> set[UserFile]:
 
 
 def run(file: UserFile) -> None:
+    import torch
+
     if not _is_allowed(file):
         raise FramesiftError(
             f"The recipe's network is the Python file {file.path}, and framesift runs only files that you have named. "

@@ -1,8 +1,5 @@
-"""Finding, checking and loading a stream's weights."""
+"""A stream's plain network, with its published, given or seeded weights."""
 
-import hashlib
-import json
-import os
 import re
 import zlib
 from collections.abc import Callable
@@ -15,40 +12,16 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from framesift.models.backbones.adapters import OWN_WEIGHTS
-from framesift.models.backbones.registry import BUILT_IN, backbone_of
-from framesift.models.backbones.spec import MisfitError
-from framesift.models.downloads import HUB, cache_folder, checked_model_file, checksum_of, download
-from framesift.models.hardware import is_out_of_memory
+from framesift.models.backbones.checkpoints import INDEX, fetch_weights, parts_of
+from framesift.models.backbones.registry import backbone_of
+from framesift.models.backbones.spec import OWN_WEIGHTS, MisfitError
+from framesift.models.failures import is_out_of_memory
 from framesift.schemas import FramesiftError
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Stream
 
 Fitted = TypeVar("Fitted")
 
-# A model's folder or repository has one of these. The last is read for its tensors only, like any checkpoint.
-WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 BLOCK_NUMBER = re.compile(r"\.\d+\.")
-
-
-def fetch_weights(name: str, location: str, sha256: str | None) -> tuple[Path, str]:
-    """A local file with the weights of the stream called `name`, or with an index of them, and their checksum."""
-    try:
-        if location.startswith(HUB) or os.path.isdir(location):
-            path, actual = _of_model(location)
-        else:
-            path = download(location, sha256) if "://" in location else Path(location)
-            if not path.is_file():
-                raise FramesiftError(f"There is no file {path}.")
-            actual = checksum_of(path)
-        if not actual.startswith(sha256 or ""):
-            raise FramesiftError(f"The checksum of {path.resolve()} is {actual}, but should be {sha256}.")
-    except FramesiftError as error:
-        quick = "" if "resnet50" in location else " `--recipe quick` needs only ResNet-50."
-        raise FramesiftError(
-            f"Can't get the {name} weights. {error} {_by_hand(location)}You can copy the Hugging Face and torch caches "
-            f"from a machine that has them, or give `extract` a file as --{name}-weights.{quick}"
-        ) from error
-    return path, actual
 
 
 def load_body(name: str, stream: Stream) -> nn.Module:
@@ -109,35 +82,12 @@ def _shapes(body: nn.Module) -> dict[str, torch.Size]:
     return {key: value.shape for key, value in body.state_dict().items() if value.is_floating_point()}
 
 
-def _of_model(place: str) -> tuple[Path, str]:
-    path, checksum = checked_model_file(place, WEIGHT_FILES)
-    if path.suffix == ".json":
-        parts = [checked_model_file(place, [part.name])[1] for part in _parts(path)]
-        checksum = hashlib.sha256("".join(parts).encode()).hexdigest()
-    return path, checksum
-
-
-def _parts(index: Path) -> list[Path]:
-    try:
-        return sorted({index.with_name(name) for name in json.loads(index.read_bytes())["weight_map"].values()})
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise FramesiftError(f"{index} is not an index of weights.") from error
-
-
-def _by_hand(url: str) -> str:
-    for checkpoint in (backbone.checkpoint for backbone in BUILT_IN.values()):
-        if checkpoint.url == url and checkpoint.original:
-            place = cache_folder() / url.rpartition("/")[2]
-            return f"Download the author's copy from {checkpoint.original} and save it as {place}. "
-    return ""
-
-
 def _read_checkpoint(path: Path) -> dict[str, Any]:
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-        if path.name == WEIGHT_FILES[1]:
-            return {key: value for part in _parts(path) for key, value in safetensors.torch.load_file(part).items()}
+        if path.name == INDEX:
+            return {key: value for part in parts_of(path) for key, value in safetensors.torch.load_file(part).items()}
         saved = torch.load(path, map_location="cpu", weights_only=True)
         return {key.removeprefix("module."): value for key, value in saved.get("state_dict", saved).items()}
     except Exception as error:

@@ -15,7 +15,7 @@ import torch
 from msgspec import Struct
 from msgspec.structs import replace
 
-from framesift.models.hardware import is_out_of_memory
+from framesift.models.failures import is_out_of_memory
 from framesift.models.qa.data.old_runs import proven_contents
 from framesift.models.qa.data.video_ids import fingerprint, with_store_ids
 from framesift.models.qa.nets.model import Problem, QaModel

@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from framesift.models.backbones.checkpoints import fetch_weights
 from framesift.models.backbones.hf import backbone as hf
 from framesift.models.backbones.registry import look_up, named_by_user
 from framesift.models.backbones.spec import Backbone
-from framesift.models.backbones.weights import fetch_weights
 from framesift.models.downloads import HUB
 from framesift.models.recipes.drafts import RecipeDraft, StreamDraft, as_draft, is_recipe_file, read_draft
 from framesift.schemas import FramesiftError, UsageError

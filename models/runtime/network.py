@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from framesift.models.hardware import first_line, has_fast_bfloat16, is_out_of_memory
+from framesift.models.failures import first_line, is_out_of_memory
+from framesift.models.hardware import has_fast_bfloat16
 from framesift.models.runtime.fidelity import EXACT, features, is_within, plain_features, probe_tolerance, probes
 from framesift.models.runtime.fusing import Rounding, can_fuse, fuse, fused_for
 from framesift.models.runtime.graphs import record

@@ -29,7 +29,7 @@ def check_work(runner: Runner, settings: WorkerSettings, plan: JobPlan) -> Preci
     """Returns the precision to expect of the workers. Each checks it, and uses float32 if it must."""
     if not plan.todo:
         return "float32"
-    from framesift.models.backbones.weights import load_body  # a job with nothing to do does without torch
+    from framesift.models.backbones.weights import load_body
     from framesift.models.hardware import resolve_devices
     from framesift.models.runtime.network import fastest_precision
 
@@ -94,8 +94,8 @@ def _place_problems(what: str, urls: Iterable[str]) -> Iterator[str]:
 
 def _weight_problems(recipe: Recipe) -> Iterator[str]:
     from framesift.models.backbones import user_files
-    from framesift.models.backbones.adapters import OWN_WEIGHTS
     from framesift.models.backbones.registry import PLUG_INS
+    from framesift.models.backbones.spec import OWN_WEIGHTS
 
     for name, stream in recipe.streams.items():
         if file := user_files.split(stream.network):

@@ -1,8 +1,10 @@
-"""From a job's options, checked, to what every worker is told. torch is slow to import, so that waits until needed."""
+"""From a job's options, checked, to what every worker is told."""
 
 from dataclasses import dataclass
 from typing import Any, cast
 
+from framesift.models.backbones import user_files
+from framesift.models.recipes.resolver import resolve_recipe
 from framesift.pipeline.inputs.frame_folders.rates import check_rate
 from framesift.pipeline.plan.options import ExtractOptions, FeatureOptions
 from framesift.schemas import FramesiftError, UsageError
@@ -22,13 +24,9 @@ class WorkerSettings:
 
     def __getstate__(self) -> tuple[dict[str, Any], set[Any]]:
         """Workers may run the Python files that the job's submitter may, and no others."""
-        from framesift.models.backbones import user_files
-
         return vars(self), user_files.allowed_in(self.recipe)
 
     def __setstate__(self, state: tuple[dict[str, Any], set[Any]]) -> None:
-        from framesift.models.backbones import user_files
-
         vars(self).update(state[0])
         user_files.allowed.update(state[1])
 
@@ -55,13 +53,6 @@ def check_names(options: FeatureOptions, kind: type) -> None:
     check_rate(options.get("frame_folders"))
 
 
-def unchanged_settings(store: Folder, options: ExtractOptions) -> WorkerSettings | None:
-    """For a job with no videos to do. None unless the store exists and no option could contradict it."""
-    given = {name for name, value in options.items() if value is not None}
-    header = None if given & {"recipe", "shard_size", *RecipeChanges.__annotations__} else find_header(store)
-    return WorkerSettings(header.recipe, precision=header.precision) if header else None
-
-
 def settings_for(store: Folder, options: ExtractOptions) -> WorkerSettings:
     """The store's own, where it exists; options that contradict them are refused."""
     header, earlier = find_header(store), options.get("regenerate_from")
@@ -81,12 +72,15 @@ def settings_for(store: Folder, options: ExtractOptions) -> WorkerSettings:
 def settings_from(
     options: ExtractOptions, known: Recipe | None = None, header: Header | None = None, offline: bool = False
 ) -> WorkerSettings:
-    from framesift.models.recipes.resolver import resolve_recipe
-
     changes = {name: value for name, value in options.items() if name in RecipeChanges.__annotations__}
+    base = options.get("recipe")
+    if header and base is None and all(value is None for value in changes.values()):
+        recipe = header.recipe  # resolving it would build a network of timm's or the user's, even with nothing to do
+    else:
+        recipe = resolve_recipe(base, cast(RecipeChanges, changes), known, offline)
     is_exact = options.get("precision") == "fp32"
     return WorkerSettings(
-        recipe=resolve_recipe(options.get("recipe"), cast(RecipeChanges, changes), known, offline),
+        recipe=recipe,
         device=options.get("device", "auto"),
         precision="float32" if is_exact else header.precision if header else None,
         earlier_store=cast(str | None, options.get("regenerate_from")),

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from framesift.models.backbones.weights import load_body
-from framesift.models.hardware import first_line, is_out_of_memory
+from framesift.models.failures import first_line, is_out_of_memory
 from framesift.models.runtime.fidelity import is_faithful
 from framesift.models.runtime.network import Network, Tuner, Tuning, explained, plain_network, tuned_network
 from framesift.schemas import FramesiftError, Stream

@@ -61,11 +61,12 @@ assert not psutil.Process().children()
     assert_same(tmp_path / "store", expected)
 
 
-def test_a_rerun_with_no_recipe_flags_does_without_torch_and_beam(videos, store):
+def test_a_rerun_does_without_torch_and_beam(videos, store, tiny):
     code = f"""
 import sys
 from framesift.pipeline import extract
 assert extract({str(videos)!r}, {str(store)!r}).already_stored
+assert extract({str(videos)!r}, {str(store)!r}, recipe={str(tiny)!r}, appearance_weights="random").already_stored
 assert not {{"torch", "apache_beam"}} & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -1,10 +1,14 @@
 """Motion: fc7 of C3D (Tran et al. 2015), with the names of MMAction2's Sports-1M checkpoint."""
 
-from collections import OrderedDict
+from __future__ import annotations
 
-from torch import Tensor, nn
+from collections import OrderedDict
+from typing import TYPE_CHECKING
 
 from framesift.models.backbones.spec import CLIP, Backbone, Checkpoint, per_channel, to_vector, without_weights
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 MEAN = (104, 117, 128)
 STAGES = ((64, "a"), (128, "a"), (256, "ab"), (512, "ab"), (512, "ab"))  # width, and a letter for each convolution
@@ -12,6 +16,8 @@ STAGES = ((64, "a"), (128, "a"), (256, "ab"), (512, "ab"), (512, "ab"))  # width
 
 @without_weights
 def build_body() -> nn.Module:
+    from torch import nn
+
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     channels = 3
     for number, (width, letters) in enumerate(STAGES, 1):

@@ -1,17 +1,22 @@
 """Motion from image weights: three frame differences as the channels of one picture."""
 
-from dataclasses import replace
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from framesift.models.backbones.spec import CLIP, Backbone
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 STARTS = (0, 3, 6, 9)
 
 
 def over_differences(image: Backbone) -> Backbone:
     def prepare(clips: Tensor) -> Tensor:
+        import torch
+
         red, green, blue = clips.unbind(2)
         grey = 0.299 * red + 0.587 * green + 0.114 * blue
         stacks = torch.stack([grey[:, start : start + 7 : 2].diff(dim=1) for start in STARTS], 1)

@@ -1,10 +1,14 @@
 """The networks as HCRN (Le et al. 2020) feeds them, slips included, so that features from both are interchangeable."""
 
-from dataclasses import replace
+from __future__ import annotations
 
-from torch import Tensor
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from framesift.models.backbones.spec import CLIP, IMAGENET_MEAN, Backbone, per_channel, to_vector
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 STD = (0.229, 0.224, 0.224)  # ImageNet's last is 0.225
 

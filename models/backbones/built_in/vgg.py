@@ -1,22 +1,32 @@
-"""Appearance: VGG16's fc7, after its ReLU."""
+"""Appearance: VGG16's fc7, after its ReLU, with the names of timm's checkpoint."""
+
+from __future__ import annotations
 
 from collections import OrderedDict
-
-from torch import nn
+from typing import TYPE_CHECKING
 
 from framesift.models.backbones.spec import Backbone, Checkpoint, imagenet_picture, to_vector, without_weights
+
+if TYPE_CHECKING:
+    from torch import nn
+
+STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # width, convolutions
 
 
 @without_weights
 def build_body() -> nn.Module:
-    import timm
+    from torch import nn
 
-    vgg = timm.create_model("vgg16.tv_in1k", num_classes=0)
-    # timm holds fc6 and fc7 as convolutions. Without its own forward's size checks, they can be fused too.
-    head = OrderedDict(
-        fc1=vgg.pre_logits.fc1, act1=nn.ReLU(inplace=True), fc2=vgg.pre_logits.fc2, act2=nn.ReLU(inplace=True)
-    )
-    return nn.Sequential(OrderedDict(features=vgg.features, pre_logits=nn.Sequential(head)))
+    channels, features = 3, nn.Sequential()
+    for width, count in STAGES:
+        for _ in range(count):
+            features.extend([nn.Conv2d(channels, width, 3, padding=1), nn.ReLU(inplace=True)])
+            channels = width
+        features.append(nn.MaxPool2d(2))
+    # The checkpoint holds fc6 and fc7 as convolutions.
+    head: OrderedDict[str, nn.Module] = OrderedDict(fc1=nn.Conv2d(channels, 4096, 7), act1=nn.ReLU(inplace=True))
+    head.update(fc2=nn.Conv2d(4096, 4096, 1), act2=nn.ReLU(inplace=True))
+    return nn.Sequential(OrderedDict(features=features, pre_logits=nn.Sequential(head)))
 
 
 IMAGENET = Checkpoint("hf://timm/vgg16.tv_in1k", "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8")

@@ -1,18 +1,21 @@
 """`hf:OWNER/NAME` and `hf:FOLDER` as backbones."""
 
+from __future__ import annotations
+
 import math
 import os
 import re
-from functools import lru_cache, partial
-
-from torch import Tensor
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from framesift.models.backbones.hf.definition import Definition, decode, read_definition
-from framesift.models.backbones.hf.towers import build_tower
 from framesift.models.backbones.spec import Backbone, Checkpoint, per_channel, to_grid, to_vector
 from framesift.models.downloads import HUB
 from framesift.schemas import UsageError
 from framesift.schemas.io import absolute, redact
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 PREFIX = "hf:"
 REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
@@ -79,7 +82,11 @@ def _backbone(definition: Definition, checkpoint: Checkpoint, has_patches: bool)
         pixels = per_channel(clips[..., margin:, margin:][..., :side, :side], definition.mean, definition.std)
         return pixels[:, 0] if frames == 1 else pixels
 
-    build = partial(build_tower, definition, family.text_parts, family.patches if has_patches else family.embedding)
+    def build(state: dict[str, Tensor] | None = None) -> nn.Module:
+        from framesift.models.backbones.hf.towers import build_tower
+
+        return build_tower(definition, family.text_parts, family.patches if has_patches else family.embedding, state)
+
     spacing = max(family.span // frames, 1)
     return Backbone(
         prepare,

@@ -12,7 +12,7 @@ import msgspec
 
 from framesift.models.backbones.hf.families import FAMILIES, Family
 from framesift.models.downloads import model_file
-from framesift.models.hardware import first_line, is_out_of_memory
+from framesift.models.failures import first_line, is_out_of_memory
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.recipe import Resample
 

@@ -1,12 +1,16 @@
 """The kinds of model that are known to run right, by transformers' `model_type`, and how each gives its features."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from torch import Tensor
+if TYPE_CHECKING:
+    from torch import Tensor
 
-Read = Callable[[Any, Tensor], Tensor]  # a model and its input → features
+
+Read = Callable[[Any, "Tensor"], "Tensor"]  # a model and its input → features
 
 
 @dataclass(frozen=True)

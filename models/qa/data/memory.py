@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
-from framesift.models.hardware import is_out_of_memory, usable_memory
+from framesift.models.failures import is_out_of_memory
+from framesift.models.hardware import usable_memory
 from framesift.schemas import FramesiftError
 
 SHARE_OF_MEMORY = 0.5  # the rest is for the model, its batches and everyone else

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from framesift.models.hardware import first_line, has_fast_bfloat16
+from framesift.models.failures import first_line
+from framesift.models.hardware import has_fast_bfloat16
 from framesift.models.qa.nets.model import Batch, QaModel
 from framesift.models.runtime.graphs import record
 from framesift.schemas import UsageError

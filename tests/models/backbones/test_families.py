@@ -78,6 +78,16 @@ def test_each_built_in_backbone(through_pipeline, name):
     assert (stored > 0).mean() > 0.3
 
 
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "resnet101"])
+def test_a_resnet_is_timms(name):
+    stream = resolve_recipe("mstr", {"appearance": name, "appearance_weights": "random", "motion": "none"}).streams
+    body, picture = load_body("appearance", stream["appearance"]), torch.rand(1, 3, 65, 64)
+    with torch.device("meta"):
+        theirs = timm.create_model(name, num_classes=0, global_pool="").eval()
+    theirs.load_state_dict(body.state_dict(), assign=True)
+    assert torch.equal(body(picture), theirs(picture))
+
+
 def test_vgg16_on_real_weights(through_pipeline):
     model = pretrained("vgg16.tv_in1k")
     stored, pixels, _ = through_pipeline("vgg16", None)

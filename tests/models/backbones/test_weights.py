@@ -11,7 +11,8 @@ import torch
 from framesift.models import downloads
 from framesift.models.backbones import registry
 from framesift.models.backbones.built_in import resnext3d
-from framesift.models.backbones.weights import fetch_weights, load_body, random_state
+from framesift.models.backbones.checkpoints import fetch_weights
+from framesift.models.backbones.weights import load_body, random_state
 from framesift.models.downloads import download
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.schemas import FramesiftError, UsageError

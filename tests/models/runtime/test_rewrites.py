@@ -63,8 +63,8 @@ def test_winograd_gives_the_same_numbers(shape, has_shortcut):
 @pytest.mark.parametrize(
     ("build", "shape"),
     [
-        (lambda: build_body("resnet18"), (2, 3, 64, 64)),
-        (lambda: build_body("resnet26"), (2, 3, 64, 64)),
+        (lambda: build_body((2, 2, 2, 2), 1), (2, 3, 64, 64)),
+        (lambda: build_body((2, 2, 2, 2), 4), (2, 3, 64, 64)),
         (lambda: torchvision.models.video.r3d_18().layer2, (1, 64, 8, 28, 28)),
         (lambda: resnext3d.build_body(((128, 2), (256, 2))), (2, 3, 16, 32, 32)),
     ],
