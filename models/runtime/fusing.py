@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from framesift.models.hardware import has_onednn
-from framesift.models.runtime.rewrites import Conv, FusedConv, OneDnnConv, merge_groups
+from framesift.models.runtime.rewrites import Conv, FusedConv, OneDnnConv, merge_groups, with_weights
 from framesift.models.runtime.stems import FlatStem, SpectralStem, is_video_stem
 from framesift.models.runtime.winograd import WinogradConv, suits_winograd
 
@@ -71,7 +71,7 @@ def fuse(body: nn.Module, make_fused: Fuser, rounding: Rounding | None = None) -
             continue
         chain, inputs = [node], node.all_input_nodes
         if (user := _only_user(node)) and isinstance(norm := modules.get(user), Norm):
-            conv = fuse_conv_bn_eval(conv, norm)
+            conv = _with_norm(conv, norm)
             chain.append(user)
         if (user := _only_user(chain[-1])) and (shortcut := _shortcut(user, chain[-1])):
             inputs.append(shortcut)
@@ -90,8 +90,8 @@ def fuse(body: nn.Module, make_fused: Fuser, rounding: Rounding | None = None) -
     layers = {}
     for node in graph.find_nodes(op="call_module"):
         make, dtype = (rounding.make_fused, rounding.dtype) if node in rounded else (make_fused, torch.float32)
-        # Copies, or converting the new module would convert layers of `body` with it.
-        layers[node.target] = copy.deepcopy(make(*folded[node]) if node in folded else modules[node]).to(dtype)
+        # A copy, or converting the new module would convert a layer of `body` with it.
+        layers[node.target] = (make(*folded[node]) if node in folded else copy.deepcopy(modules[node])).to(dtype)
     network = fx.GraphModule(layers, graph)
     graph.owning_module = None  # a cycle would keep the weights until the garbage collector next runs
     return network
@@ -119,6 +119,11 @@ def _for_cudnn(conv: Conv, relu: bool) -> nn.Module:
     if is_video_stem(conv):
         return FlatStem(conv, relu)
     return FusedConv(merge_groups(conv, 32), relu)  # 20 times as fast as 4 channels a group
+
+
+def _with_norm(conv: Conv, norm: Norm) -> Conv:
+    statistics = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
+    return with_weights(conv, *fuse_conv_bn_weights(conv.weight, conv.bias, *statistics))  # type: ignore[arg-type]
 
 
 def _round_from(graph: fx.Graph, convolutions: list[fx.Node], rounding: Rounding) -> set[fx.Node]:

@@ -13,6 +13,13 @@ def channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
 
 
+def with_weights(conv: Conv, weight: Tensor, bias: Tensor | None) -> Conv:
+    """A like convolution. The old weights are not copied, since that would be a good part of a job's start."""
+    like = copy.deepcopy(conv, {id(conv.weight): nn.Parameter(weight, requires_grad=False)})
+    like.bias = None if bias is None else nn.Parameter(bias, requires_grad=False)
+    return like
+
+
 def merge_groups(conv: Conv, merged_width: int) -> Conv:
     """Joins a 3D convolution's narrow groups block-diagonally. Wide ones are faster, zeros and all."""
     outputs, width = conv.out_channels // conv.groups, conv.in_channels // conv.groups
@@ -21,8 +28,7 @@ def merge_groups(conv: Conv, merged_width: int) -> Conv:
         return conv
     blocks = conv.weight.unflatten(0, (-1, joined, outputs))
     weight = torch.einsum("gaoi...,ab->gaobi...", blocks, torch.eye(joined).to(blocks))
-    merged = copy.deepcopy(conv)
-    merged.weight = nn.Parameter(weight.flatten(3, 4).flatten(0, 2), requires_grad=False)
+    merged = with_weights(conv, weight.flatten(3, 4).flatten(0, 2), conv.bias)
     merged.groups //= joined
     return merged
 

@@ -73,8 +73,7 @@ class Extractor:
     def load_networks(self) -> Precision:
         """Loads those that every video will need, and returns the precision that they run in."""
         names = [name for name in self.recipe.streams if not (self.earlier and name in self.earlier.streams)]
-        precisions = [self.inference.load(name, self.inference.precision) for name in names]
-        return coarsest(precisions or [self.inference.precision])
+        return self.inference.load(names, self.inference.precision) if names else self.inference.precision
 
     def submit(self, video: Record, url: str) -> Future[Outcome]:
         return self.threads.submit(self.extract, video, url)

@@ -4,8 +4,8 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -68,7 +68,7 @@ class Inference:
     def __init__(
         self, streams: Mapping[str, Stream], devices: Sequence[torch.device], precision: Precision, cores: int
     ) -> None:
-        self.streams, self.devices, self.precision = streams, devices, precision
+        self.streams, self.devices, self.precision, self.cores = streams, devices, precision, cores
         self.networks: dict[Key, dict[torch.device, Network]] = {}
         self.bodies: dict[str, torch.nn.Module] = {}  # the plain networks, kept only to audit rounded ones
         self.loading, self.auditing = threading.Lock(), threading.Lock()
@@ -86,14 +86,12 @@ class Inference:
         for lane in self.lanes:
             lane.start()
 
-    def load(self, name: str, precision: Precision) -> Precision:
-        """Loads a stream's network once, and returns the precision that it really runs in."""
-        key = (name, precision)
-        if key not in self.networks:
+    def load(self, names: Collection[str], precision: Precision) -> Precision:
+        """Loads these streams' networks once, and returns the precision that they really run in."""
+        if any((name, precision) not in self.networks for name in names):
             with self.loading:
-                if key not in self.networks:
-                    self.networks[key] = self._tuned(name, precision)
-        return coarsest(network.precision for network in self.networks[key].values())
+                self._tune([name for name in names if (name, precision) not in self.networks], precision)
+        return coarsest(network.precision for name in names for network in self.networks[name, precision].values())
 
     def run(self, pixels: Mapping[str, np.ndarray]) -> Inferred:
         """One video's features. Blocks, so call it from many threads."""
@@ -121,10 +119,17 @@ class Inference:
         if self.devices[0].type == "cuda":
             torch.cuda.empty_cache()
 
-    def _tuned(self, name: str, precision: Precision) -> dict[torch.device, Network]:
-        tuner, networks = Tuner(self.streams[name], self._body(name)), {}
+    def _tune(self, names: Sequence[str], precision: Precision) -> None:
+        """Side by side. Weights are fetched in the caller's thread, where Ctrl-C can stop a download."""
+        share = max(self.cores // max(len(names), 1), 1)
+        with ThreadPoolExecutor(len(self.lanes), initializer=_use_cores, initargs=(share,)) as threads:
+            tuning = {name: threads.submit(self._tuned, name, self._body(name), precision) for name in names}
+        self.networks |= {(name, precision): networks.result() for name, networks in tuning.items()}
+
+    def _tuned(self, name: str, body: torch.nn.Module, precision: Precision) -> dict[torch.device, Network]:
+        tuner, networks = Tuner(self.streams[name], body), {}
         if precision != "float32":
-            self.bodies[name] = tuner.body
+            self.bodies[name] = body
         for device in self.devices:
             with self.turns[device]:
                 networks[device] = tuner.network(device, precision)
@@ -153,8 +158,7 @@ class Inference:
         return self.precision != "float32"
 
     def _run(self, pixels: Mapping[str, np.ndarray], precision: Precision) -> Inferred:
-        for name in pixels:
-            self.load(name, precision)
+        self.load(pixels, precision)
         requests = [Request((name, precision), pixels[name], self.streams[name].shape) for name in pixels]
         with self.changed:
             if self.is_closed:
@@ -167,8 +171,7 @@ class Inference:
         return Inferred(streams, coarsest(one.precision for one in requests), sum(one.seconds for one in requests))
 
     def _lane(self, device: torch.device) -> None:
-        torch.get_num_threads()  # makes torch apply its default to this thread now, rather than over ours later
-        torch.set_num_threads(1)
+        _use_cores(1)
         if device.type == "cuda":
             torch.cuda.set_device(device)
         while batch := self._next_batch(device):
@@ -224,6 +227,12 @@ class Inference:
                 (batch if sample[0].key == key else others).append(sample)
             self.waiting.extendleft(reversed(others))
             return batch
+
+
+def _use_cores(count: int) -> None:
+    """For this thread's work in torch."""
+    torch.get_num_threads()  # makes torch apply its default now, rather than over ours later
+    torch.set_num_threads(count)
 
 
 def _non_finite(inferred: Inferred) -> list[str]:

@@ -197,7 +197,7 @@ class TestOnAPretendGpu:
 
         streams = resolve_recipe("quick", changes_for(Meeting())).streams
         inference = Inference(streams, [GPU, torch.device("cuda", 1)], "float32", 2)
-        inference.load("appearance", "float32")
+        inference.load(["appearance"], "float32")
         Meeting.is_due = True
         inference.run({"appearance": PIXELS[0].repeat(32, 0)})  # two batches
         inference.close()
