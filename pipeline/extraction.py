@@ -19,7 +19,7 @@ from framesift.pipeline.plan.work import JobPlan, list_videos, make_plan
 from framesift.schemas import FramesiftError, Record, UsageError
 from framesift.schemas.io import Folder, Location
 from framesift.schemas.store.index import Index, read_index
-from framesift.schemas.store.writing.erasing import removed_ids
+from framesift.schemas.store.writing.removals import removed_ids
 
 if TYPE_CHECKING:  # these import torch, which takes longer than all of a job with nothing to do
     from framesift.pipeline.worker.extractor import Extractor

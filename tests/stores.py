@@ -6,6 +6,7 @@ from framesift.schemas import Recipe, Record, Sampler, Stream, VideoFeatures
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.store.header import Header, create_header
 from framesift.schemas.store.index import append, plan_name, read_index
+from framesift.schemas.store.writing.extent import grow
 from framesift.schemas.store.writing.writer import Outcome, StoreWriter
 
 SHAPES = {"appearance": (2, 2, 8), "motion": (6,)}
@@ -53,7 +54,7 @@ def start_job(writer, ids):
     tasks = dict(zip(writer.free_shards(index), (ids[i : i + size] for i in range(0, len(ids), size)), strict=False))
     plan = [Record(i, "pending", f"/videos/{i}", 1, "v", job, shard) for shard, some in tasks.items() for i in some]
     assert append(writer.folder, plan_name(job), plan)
-    writer.grow(max(tasks, default=-1) + 1)
+    grow(writer, max(tasks, default=-1) + 1)
     return job, tasks
 
 

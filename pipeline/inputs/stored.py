@@ -13,7 +13,7 @@ from framesift.pipeline.inputs.frame_folders.rates import rate_of, with_rate, wi
 from framesift.schemas import FramesiftError, Store
 from framesift.schemas.io import Location, Shelf, absolute, explain, in_batches, is_expected
 from framesift.schemas.store.index import Index
-from framesift.schemas.store.writing.erasing import removed_ids
+from framesift.schemas.store.writing.removals import removed_ids
 
 log = logging.getLogger("framesift")
 

@@ -15,6 +15,7 @@ from framesift.schemas.clips import file_of, split_clip
 from framesift.schemas.io import Folder
 from framesift.schemas.store.header import SHARD_SIZE, Header, Precision, create_header, find_header, read_header
 from framesift.schemas.store.index import Index, plan_name, read_records
+from framesift.schemas.store.writing.extent import grow
 from framesift.schemas.store.writing.writer import StoreWriter
 
 TASK_BYTES = 2**30  # large videos make small tasks, which spread over more workers
@@ -83,7 +84,7 @@ def write_plan(plan: JobPlan, writer: StoreWriter, pieces: int = 1) -> bool:
     if not writer.record(plan.job, chain(planned(), *others), has_removals=bool(plan.removals)):
         return False
     if shards:
-        writer.grow(shards[-1] + 1)
+        grow(writer, shards[-1] + 1)
     return True
 
 

@@ -3,9 +3,9 @@ from .folder import Folder, read_if_present, write_file
 from .locations import Location, absolute, redact
 from .retries import explain, is_expected, is_passing, retried
 from .scratch import scratch_folder
-from .shelves import Shelf, hashes_of, in_batches, in_order
+from .shelves import Shelf, hashes_of, in_order
 from .text import printable
-from .threads import ahead, in_parallel
+from .threads import ahead, in_batches, in_parallel
 
 __all__ = [
     "Folder",

@@ -3,20 +3,16 @@
 import heapq
 import pickle
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from framesift.schemas.io.threads import in_batches
+
 Item = TypeVar("Item")
 
 BLOCK, RUN = 2**9, 2**16  # items that are compressed together, and that are sorted together
-
-
-def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size)), [])
 
 
 class Shelf(Generic[Item]):

@@ -1,4 +1,4 @@
-"""Maps on threads, for work that waits on storage or runs outside the GIL."""
+"""Going through many items: in batches, and on threads for work that waits on storage or runs outside the GIL."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,13 +10,15 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    results: list[Result] = []
+def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])
+
+
+def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     with ThreadPoolExecutor(16) as threads:
-        while some := list(islice(remaining, 4096)):  # a future for each of a million items would take gigabytes
-            results += threads.map(function, some)
-    return results
+        # A future for each of a million items would take gigabytes.
+        return [result for some in in_batches(items, 4096) for result in threads.map(function, some)]
 
 
 def ahead(function: Callable[[Item], Result], items: Iterable[Item], depth: int = 2) -> Iterator[Result]:

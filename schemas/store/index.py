@@ -20,7 +20,7 @@ from framesift.schemas.io import Folder, in_batches
 from framesift.schemas.store import records
 from framesift.schemas.store.folding import fold, has_status
 from framesift.schemas.store.pages import Page, Pages, damage_in, pages_of
-from framesift.schemas.store.records import PAGE_RECORDS, SCHEMA, STATUSES, Record, RecordFile, Status
+from framesift.schemas.store.records import SCHEMA, STATUSES, Record, RecordFile, Status
 
 LOG, PACKS = "log", "packs"
 SNAPSHOT = "index.parquet"
@@ -121,8 +121,11 @@ class Index:
         has_features = set(self.log.take(self.holding[:-1][is_before], ["id"])["id"].to_pylist())
         return {video_id: f"{KEPT if video_id in has_features else ''}{reason}" for video_id, reason in reasons.items()}
 
+    def is_current(self, folder: Folder) -> bool:
+        return self.files.issuperset(log_files(folder))
+
     def refreshed(self, folder: Folder) -> "Index":
-        return self if self.files.issuperset(log_files(folder)) else read_index(folder)
+        return self if self.is_current(folder) else read_index(folder)
 
 
 def read_index(folder: Folder, without: Collection[str] = ()) -> Index:
@@ -161,8 +164,7 @@ def read_records(folder: Folder, names: Sequence[str]) -> Iterator[Record]:
 
 def append(folder: Folder, name: str, facts: Iterable[Record], has_timelines: bool = False) -> bool:
     """Adds a log file, unless another writer took the name first."""
-    tables = map(records.to_table, in_batches(facts, PAGE_RECORDS))
-    return folder.create(f"{LOG}/{name}", records.join_tables(tables, has_timelines))
+    return folder.create(f"{LOG}/{name}", records.to_parquet(facts, has_timelines))
 
 
 def read_snapshot(folder: Folder) -> tuple[list[Page], frozenset[str]]:

@@ -11,8 +11,9 @@ from typing import Literal, get_args
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
+
+from framesift.schemas.io import in_batches
 
 Status = Literal["pending", "stored", "rejected", "damaged", "withdrawn", "removed"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -65,22 +66,17 @@ SCHEMA = pa.schema([*FILE_SCHEMA, *((name, pa.int64()) for name in (*LATER_FIELD
 TIMELINE_FILE_SCHEMA = FILE_SCHEMA.append(SCHEMA.field("samples"))  # 0.2.0 opens no store of timelines
 
 
-def to_table(records: Sequence[Record]) -> pa.Table:
-    return pa.table({name: [getattr(record, name) for record in records] for name in SCHEMA.names}, SCHEMA)
-
-
 def from_table(table: pa.Table) -> Iterator[Record]:
     for batch in table.to_batches(max_chunksize=4096):
         yield from map(Record, *(batch[name].to_pylist() for name in SCHEMA.names))
 
 
-def to_parquet(table: pa.Table) -> bytes:
-    return join_tables([table], bool(pc.max(table["samples"]).as_py()))
-
-
-def from_parquet(data: bytes) -> pa.Table:
-    """Raises ValueError when the file is damaged."""
-    return RecordFile(data).read()
+def to_parquet(records: Iterable[Record], has_timelines: bool) -> bytes:
+    tables = (
+        pa.table({name: [getattr(record, name) for record in page] for name in SCHEMA.names}, SCHEMA)
+        for page in in_batches(records, PAGE_RECORDS)
+    )
+    return join_tables(tables, has_timelines)
 
 
 def join_tables(tables: Iterable[pa.Table], has_timelines: bool, metadata: Mapping[str, bytes] | None = None) -> bytes:

@@ -108,13 +108,13 @@ class TimelineReader:
         on_threads(self.folder, lambda key: self._read_file(key, by_file[key]), list(by_file), values.nbytes)
         return values
 
-    def chunks(self, part: int, videos: Sequence[Record], position: int) -> list[list[Chunk]]:
-        """Each video's in one of its shard's files, checked. `position` is this array's among the checksums."""
+    def chunks(self, part: int, videos: Sequence[Record], checksums: Sequence[int]) -> list[list[Chunk]]:
+        """Each video's in one of its shard's files, checked."""
         by_file: dict[str, dict[int, tuple[bytes, list[Chunk]]]] = defaultdict(dict)
         found: list[list[Chunk]] = [[] for _ in videos]
-        for video, into in zip(videos, found, strict=True):
+        for video, checksum, into in zip(videos, checksums, found, strict=True):
             shard, place = divmod(video.row or 0, self.layout.shard_size)
-            wanted = labels(self.layout, part, video.samples, (video.checksums or [])[position])
+            wanted = labels(self.layout, part, video.samples, checksum)
             for slot, label in enumerate(wanted, place * self.layout.chunks_a_row):
                 by_file[f"{self.name}/{self.layout.key(shard, part)}"][slot] = label, into
 

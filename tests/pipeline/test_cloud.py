@@ -15,7 +15,7 @@ from framesift.schemas import DamagedStoreError, FramesiftError, copy, open_stor
 from framesift.schemas.io.files import locate
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.store.header import SUMMARIES
-from framesift.schemas.store.records import from_parquet
+from framesift.schemas.store.records import RecordFile
 from framesift.schemas.store.writing.writer import StoreWriter
 from tests.archives import files_in, write_archive, write_frames
 from tests.pipeline.conftest import assert_same
@@ -186,7 +186,7 @@ def test_credentials_reach_neither_the_store_nor_a_message(videos, expected, tin
         assert extract([url.replace("SECRET", "RENEWED") for url in urls], tmp_path / "store").already_stored == 5
     assert_same(tmp_path / "store", expected)
     files = [path for path in (tmp_path / "store").rglob("*") if path.is_file()]
-    texts = [from_parquet(f.read_bytes()).to_pylist() if f.suffix == ".parquet" else f.read_bytes() for f in files]
+    texts = [RecordFile(f.read_bytes()).read().to_pylist() if f.suffix == ".parquet" else f.read_bytes() for f in files]
     assert "SECRET" not in f"{texts} {caught.value} {capfd.readouterr()} {caplog.text}"
 
 

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import compress
 
 from msgspec.structs import replace
 
-from framesift.schemas.io import Folder, Location
+from framesift.schemas.io import Folder, Location, in_parallel
 from framesift.schemas.store.care.listing import ids_named
 from framesift.schemas.store.header import SUMMARIES, read_header
 from framesift.schemas.store.index import Index, log_files, read_index, read_records
 from framesift.schemas.store.reader import Store
 from framesift.schemas.store.records import Record
-from framesift.schemas.store.writing.erasing import removed_ids
+from framesift.schemas.store.writing.erasing import SET_ASIDE, erase, shard_ids
+from framesift.schemas.store.writing.extent import raise_format
+from framesift.schemas.store.writing.removals import removed_ids
 from framesift.schemas.store.writing.writer import StoreWriter
 
 
@@ -53,13 +56,24 @@ def finish_removals(writer: StoreWriter, index: Index, also: Iterable[int] = ())
     """Looks into every shard, since replaced rows and those of repeated attempts are in no record that holds."""
     if not (removed := removed_ids(index)):
         return
-    suspects = writer.eraser.suspects(removed)
-    if repaired := writer.eraser.repaired_shards():  # a repair rebuilds ids, and sets files aside at any time
+    shards = _shards_with_files(writer)
+    is_suspect = in_parallel(lambda shard: _may_hold(removed, shard_ids(writer, shard)), shards)
+    suspects = set(compress(shards, is_suspect))
+    if repaired := _shards_with_files(writer, f"{SET_ASIDE}/"):  # a repair rebuilds ids, and sets files aside
         suspects |= repaired & _shards_that_held(removed, writer, index)
-    writer.raise_format()
+    raise_format(writer)
     writer.folder.delete_all(SUMMARIES)
     writer.folder.sweep()
-    writer.erase(suspects.union(also), index)
+    erase(writer, suspects.union(also), index)
+
+
+def _may_hold(removed: set[str], ids: list[str] | None) -> bool:
+    return ids is None or not removed.isdisjoint(ids)
+
+
+def _shards_with_files(writer: StoreWriter, below: str = "") -> set[int]:
+    """Whatever the log and the claims say."""
+    return {shard for name in writer.layouts for shard in writer.numbers_in(f"{below}{name}/c")}
 
 
 def _shards_that_held(ids: set[str], writer: StoreWriter, index: Index) -> set[int]:
@@ -67,8 +81,8 @@ def _shards_that_held(ids: set[str], writer: StoreWriter, index: Index) -> set[i
     if not ids:
         return set()
     rows = (fact.row for fact in read_records(writer.folder, log_files(writer.folder)) if fact.id in ids)
-    unused = writer.eraser.all_shards() - writer.shards_in_use(index)
-    return unused | {row // writer.header.shard_size for row in rows if row is not None}
+    unused = _shards_with_files(writer) - writer.shards_in_use(index)
+    return unused | {row // writer.shard_size for row in rows if row is not None}
 
 
 def _plan(index: Index, wanted: set[str]) -> Removal:

@@ -4,22 +4,24 @@ Each step follows from the files as they are, so a repair that is killed is fini
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from framesift.schemas.errors import FramesiftError
 from framesift.schemas.io import Folder
-from framesift.schemas.store import arrays, records, timelines
+from framesift.schemas.store import arrays, timelines
 from framesift.schemas.store.arrays import FROM_RECORDS, LABEL
 from framesift.schemas.store.care.inspection import File, Inspection, ShardFindings
 from framesift.schemas.store.care.removal import finish_removals
 from framesift.schemas.store.header import METADATA
-from framesift.schemas.store.index import LOG, SNAPSHOT, job_of, read_index, write_snapshot
-from framesift.schemas.store.records import Record
+from framesift.schemas.store.index import LOG, SNAPSHOT, Index, job_of, read_index, write_snapshot
+from framesift.schemas.store.records import Record, to_parquet
 from framesift.schemas.store.shards import encode_rows, join_chunks
 from framesift.schemas.store.writing.erasing import SET_ASIDE
+from framesift.schemas.store.writing.extent import read_extent, write_metadata
+from framesift.schemas.store.writing.valid import write_valid
 
 
 def mend(look: Inspection, findings: Sequence[ShardFindings], bad_files: Sequence[str]) -> None:
@@ -28,18 +30,20 @@ def mend(look: Inspection, findings: Sequence[ShardFindings], bad_files: Sequenc
         _rewrite_log_file(look, name)
     for found in findings:
         for file in found.bad_files:
-            _rebuild(look, file)
+            _rebuild(look, file, found.videos)
     marks = [
         replace(video, status="damaged", reason=found.lost[video.id])
         for found in findings
-        for video in look.videos.get(found.shard, ())
+        for video in found.videos
         if video.id in found.lost
     ]
-    _record(look, [*marks, *(video for found in findings for video in _recovered(look, found))])
+    unrecorded = {video for found in findings for video in found.unrecorded}
+    sources = {video: source for video, source in look.index.values(["id", "source"], "pending") if video in unrecorded}
+    _record(look, [*marks, *(video for found in findings for video in _recovered(look, found, sources))])
     index = look.writer.publish()
-    look.writer.write_valid(index, set(look.shards))
+    write_valid(look.writer, index, look.shards)
     if any(file.endswith(METADATA) for file in bad_files):
-        look.writer.write_metadata(look.writer.extent())
+        write_metadata(look.writer, read_extent(look.writer))
     if SNAPSHOT in bad_files:
         write_snapshot(look.folder, index, look.writer.has_timelines)
     look.folder.sweep()
@@ -48,17 +52,17 @@ def mend(look: Inspection, findings: Sequence[ShardFindings], bad_files: Sequenc
 def take_back(look: Inspection) -> list[str]:
     """Stores again each video marked as damaged whose rows now read well, in place or among what was set aside."""
     restored: list[Record] = []
-    for shard, videos in look.videos.items():
+    for shard, videos in look.by_shard(look.writer.shards_of(look.index.numbers("row", "damaged"))):
         marked = [video for video in videos if video.status == "damaged"]
-        files = [file for file in look.files(shard, marked) if file.name not in FROM_RECORDS] if marked else []
+        files = [file for file in look.files(shard, marked) if file.name not in FROM_RECORDS]
         in_place = {}
         for file in files:
-            in_place[file] = look.sound_videos(file, marked, [_read(look, file)])
+            in_place[file] = look.sound_videos(file, marked, [look.writer.read(*file)])
             if len(in_place[file]) < len(marked):
-                marked = look.sound_videos(file, marked, _versions(look, file, _read(look, file)))
+                marked = look.sound_videos(file, marked, _versions(look, file, look.writer.read(*file)))
         for file in files:
             if any(video not in in_place[file] for video in marked):
-                _rebuild(look, file)
+                _rebuild(look, file, videos)
         restored += [replace(video, status="stored", reason=None) for video in marked]
     if restored:
         _record(look, restored)
@@ -66,9 +70,9 @@ def take_back(look: Inspection) -> list[str]:
     return [video.id for video in restored]
 
 
-def _rebuild(look: Inspection, file: File) -> None:
+def _rebuild(look: Inspection, file: File, videos: Sequence[Record]) -> None:
     """With the rows that are right, and blanks for the rest: plain readers would go on failing at the damage."""
-    layout, videos = look.writer.layouts[file.name], look.videos.get(file.shard, [])
+    layout = look.writer.layouts[file.name]
 
     def mended(old: bytes) -> bytes:
         # A shard that has no records may yet get them back, so whatever decodes stays.
@@ -89,20 +93,19 @@ def _rewrite_log_file(look: Inspection, name: str) -> None:
     """The snapshot has what matters of it, if it is that old. Records that other files repeat do no harm."""
     is_covered = name in look.index.files
     facts = [fact for fact in look.index.stream() if is_covered and fact.job == job_of(name)]
-    _replace(look.folder, f"{LOG}/{name}", lambda old: records.to_parquet(records.to_table(facts)))
+    _replace(look.folder, f"{LOG}/{name}", lambda old: to_parquet(facts, look.writer.has_timelines))
 
 
-def _recovered(look: Inspection, found: ShardFindings) -> Iterator[Record]:
+def _recovered(look: Inspection, found: ShardFindings, sources: Mapping[str, str]) -> Iterator[Record]:
     """Records for rows that lost theirs. They vouch for no file, so the next `extract` of such a video replaces it."""
     if not found.unrecorded:
         return
-    sources = {video.id: video.source for video in look.index.records("pending")}
-    checksums = [_checksums_in(look, File(name, found.shard)) for name in look.numeric_names]
+    checksums = [_checksums_in(look, File(name, found.shard)) for name in look.writer.numeric_names]
     counts = File("sample_count", found.shard)
-    samples = list(look.rows(counts, _read(look, counts))) if counts.name in look.writer.layouts else None
+    samples = list(look.rows(counts, look.writer.read(*counts))) if counts.name in look.writer.layouts else None
     videos, whole = [], []
     for video_id, row in found.unrecorded.items():
-        place = row % look.writer.header.shard_size
+        place = row % look.writer.shard_size
         video = Record(video_id, "stored", sources.get(video_id, ""), 0, "", row=row)
         video = replace(video, checksums=[each.get(place, 0) for each in checksums])
         if samples:  # with no samples at all, a timeline would later pass for whole
@@ -112,7 +115,7 @@ def _recovered(look: Inspection, found: ShardFindings) -> Iterator[Record]:
             whole.append(video)
     for file in look.files(found.shard, whole):
         if look.is_timeline(file.name):
-            whole = look.sound_videos(file, whole, [_read(look, file)])
+            whole = look.sound_videos(file, whole, [look.writer.read(*file)])
     for video in videos:
         if video in whole:
             yield replace(video, precision=look.writer.header.precision)
@@ -123,7 +126,9 @@ def _recovered(look: Inspection, found: ShardFindings) -> Iterator[Record]:
 
 def _checksums_in(look: Inspection, file: File) -> dict[int, int]:
     """By place: what the records would say of the rows that are neither damaged nor blank."""
-    rows = {place: row for place, row in enumerate(look.rows(file, _read(look, file))) if row is not None and len(row)}
+    rows = {
+        place: row for place, row in enumerate(look.rows(file, look.writer.read(*file))) if row is not None and len(row)
+    }
     if look.is_timeline(file.name):
         return {place: LABEL.unpack(timelines.label_of(chunks[0]))[0] for place, chunks in rows.items()}
     is_stream = file.name in look.writer.header.recipe.streams
@@ -132,17 +137,18 @@ def _checksums_in(look: Inspection, file: File) -> dict[int, int]:
 
 def _record(look: Inspection, facts: Sequence[Record]) -> None:
     """A video that a job has stored anew since the inspection, or that is removed, is left alone."""
-    seen = _rows_by_id(video for videos in look.videos.values() for video in videos)
+    ids = {fact.id for fact in facts}
+    seen = _rows_of(look.index, ids)
     while facts:
         index = read_index(look.folder)
-        now, removed = _rows_by_id(index.stream("stored", "damaged")), set(index.ids("removed"))
+        now, removed = _rows_of(index, ids), set(index.ids("removed"))
         facts = [fact for fact in facts if now.get(fact.id) == seen.get(fact.id) and fact.id not in removed]
         if facts and look.writer.record(index.next_job, (replace(fact, job=index.next_job) for fact in facts)):
             return
 
 
-def _rows_by_id(videos: Iterable[Record]) -> dict[str, int | None]:
-    return {video.id: video.row for video in videos}
+def _rows_of(index: Index, ids: set[str]) -> dict[str, int | None]:
+    return {video.id: video.row for video in index.find(ids) if video.status in ("stored", "damaged")}
 
 
 def _replace(folder: Folder, key: str, mended: Callable[[bytes], bytes]) -> None:
@@ -155,10 +161,6 @@ def _replace(folder: Folder, key: str, mended: Callable[[bytes], bytes]) -> None
     else:
         folder.write(f"{SET_ASIDE}/{key}/{hashlib.sha256(old).hexdigest()[:16]}", old)
         folder.write(key, mended(old))
-
-
-def _read(look: Inspection, file: File) -> bytes | None:
-    return look.folder.read_if_present(look.writer.key(*file))
 
 
 def _versions(look: Inspection, file: File, in_place: bytes | None) -> Iterator[bytes | None]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from framesift.schemas.io import Folder, Location, ahead
+from framesift.schemas.io import Folder, Location
 from framesift.schemas.store.care.inspection import Inspection, ShardFindings
 from framesift.schemas.store.care.removal import finish_removals
 from framesift.schemas.store.care.repair import mend, take_back
@@ -41,7 +41,7 @@ def verify(
         # Only what lasts is damage.
         time.sleep(SECOND_LOOK_SECONDS)
         look = Inspection(folder)
-        findings, bad_files = _findings(look, [found.shard for found in findings]), look.bad_bookkeeping()
+        findings, bad_files = _findings(look, {found.shard for found in findings}), look.bad_bookkeeping()
 
     result = Verification(look.index.count("stored"), damaged_files=list(bad_files))
     result.half_removed = sorted({video for found in findings for video in found.unerased})
@@ -53,13 +53,13 @@ def verify(
     if repair and not result.is_sound:
         mend(look, findings, bad_files)
         look = Inspection(folder)
-        stored = set(look.index.ids("stored"))
-        result.restored += [video for found in findings for video in found.unrecorded if video in stored]
+        unrecorded = {video for found in findings for video in found.unrecorded}
+        result.restored += [video for video in look.index.ids("stored") if video in unrecorded]
     elif repair:
         look.writer.publish()  # all that a killed repair may have left to do
     if repair:  # which may have written a file from before a removal
         finish_removals(look.writer, look.index.refreshed(folder))
-    result.damaged |= {video.id: video.reason or "" for video in look.index.records("damaged")}
+    result.damaged |= dict(look.index.values(["id", "reason"], "damaged"))
     if not look.bad_log_files:
         result.restored += _take_back_if_writable(look, repair)
     for video in result.restored:
@@ -68,12 +68,13 @@ def verify(
 
 
 def _findings(
-    look: Inspection, shards: list[int], on_progress: Callable[[int, int], None] | None = None
+    look: Inspection, shards: set[int], on_progress: Callable[[int, int], None] | None = None
 ) -> list[ShardFindings]:
-    findings, done, total = [], 0, sum(map(len, look.videos.values()))
-    for found in ahead(look.shard, shards, depth=4):
-        findings += [found] if found else []
-        done += len(look.videos.get(found.shard, ()))
+    findings, done, total = [], 0, look.index.count("stored", "damaged")
+    for found in look.check(shards):
+        if not found.is_sound:
+            findings.append(found)
+        done += len(found.videos)
         if on_progress:
             on_progress(done, total)
     return findings

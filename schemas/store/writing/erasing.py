@@ -5,7 +5,7 @@ is left to do. An id is blanked last, so what a kill leaves undone can be found.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import compress
 
@@ -13,9 +13,7 @@ import numpy as np
 
 from framesift.schemas.errors import DamagedStoreError
 from framesift.schemas.io import Folder, ahead, in_parallel
-from framesift.schemas.store import arrays
 from framesift.schemas.store.arrays import ArrayLayout
-from framesift.schemas.store.header import Header
 from framesift.schemas.store.index import Index
 from framesift.schemas.store.shards import (
     BadBytesError,
@@ -25,118 +23,103 @@ from framesift.schemas.store.shards import (
     index_bytes,
     with_checksum,
 )
+from framesift.schemas.store.writing.files import StoreFiles
+from framesift.schemas.store.writing.removals import removed_ids
+from framesift.schemas.store.writing.valid import write_valid
 
 SET_ASIDE = "set-aside"
 
 
-def removed_ids(index: Index) -> set[str]:
-    """Not those that a later job was asked to extract again."""
-    removed = set(index.ids("removed"))
-    return removed.difference(index.ids("pending")) if removed else removed
+def erase(files: StoreFiles, shards: set[int], index: Index) -> None:
+    """Takes every removed video out of these shards, and every row that has no id. Plain readers lose sight first."""
+    if not shards:
+        return
+    write_valid(files, index, shards)
+    in_use, left = files.shards_in_use(index), sorted(shards)
+    unreadable: set[str] = set()
+    while left:
+        # The ids come first: the index then knows of the plan of any job that has written one.
+        ids = in_parallel(lambda shard: shard_ids(files, shard) or _blank_ids(files, shard, shard in in_use), left)
+        index = index.refreshed(files.folder)
+        removed, current = removed_ids(index), _current_places(files, index, left)
+        work = [(shard, names, removed, current[shard]) for shard, names in zip(left, ids, strict=True)]
+        has_written = list(ahead(lambda item: _erase_once(files, *item, unreadable), work, depth=4))
+        left = list(compress(left, has_written))
+    if unreadable:
+        raise DamagedStoreError(
+            f"{files.folder}/{min(unreadable)} is damaged, so a removed video can't be told from the others in it. "
+            "Run `framesift verify --repair` on the store, which also finishes the removal."
+        )
 
 
-class Eraser:
-    def __init__(self, folder: Folder, header: Header) -> None:
-        self.folder, self.size, self.layouts = folder, header.shard_size, arrays.layouts(header)
-        self.names = [name for name in self.layouts if name not in ("video_id", "valid")]
+def shard_ids(files: StoreFiles, shard: int) -> list[str] | None:
+    """None when it can't say what it holds."""
+    with suppress(BadBytesError):
+        return decode_whole(files.layouts["video_id"], files.read("video_id", shard) or b"").tolist()
+    return None
 
-    def all_shards(self) -> set[int]:
-        """Those that have files, whatever the log and the claims say."""
-        return self._shards_below(f"{name}/c" for name in self.layouts)
 
-    def repaired_shards(self) -> set[int]:
-        return self._shards_below(f"{SET_ASIDE}/{name}/c" for name in self.layouts)
+def _blank_ids(files: StoreFiles, shard: int, is_in_use: bool) -> list[str]:
+    """Ids are a writer's first file. Taking that name sends any writer that is about to start to another shard."""
+    key, layout = files.key("video_id", shard), files.layouts["video_id"]
+    if not is_in_use:
+        files.folder.create(key, encode_rows(layout, []))
+    with suppress(FileNotFoundError, BadBytesError):  # that writer may have come first
+        return decode_whole(layout, files.folder.read_whole(key)).tolist()
+    return [""] * files.shard_size
 
-    def suspects(self, removed: set[str]) -> set[int]:
-        """The shards that name a removed video, or can't say what they hold."""
 
-        def is_suspect(shard: int) -> bool:
-            ids = self._ids(shard)
-            return ids is None or not removed.isdisjoint(ids)
+def _current_places(files: StoreFiles, index: Index, shards: list[int]) -> dict[int, set[int]]:
+    """By shard: the places of the rows that the index points to."""
+    rows, places = index.numbers("row", "stored", "damaged"), defaultdict(set)
+    for row in rows[np.isin(rows // files.shard_size, shards)].tolist():
+        places[row // files.shard_size].add(row % files.shard_size)
+    return places
 
-        shards = self.all_shards()
-        return set(compress(shards, in_parallel(is_suspect, shards)))
 
-    def erase(self, shards: Collection[int], index: Index) -> None:
-        """Leaves in them the rows of current videos, and those that have the id of a video that is not removed."""
-        in_use, left = set(np.unique(index.numbers("row", "stored", "damaged") // self.size).tolist()), sorted(shards)
-        unreadable: set[str] = set()
-        while left:
-            # The ids come first: the index then knows of the plan of any job that has written one.
-            ids = in_parallel(lambda shard: self._ids(shard) or self._unnamed(shard, shard in in_use), left)
-            index = index.refreshed(self.folder)
-            removed, current = removed_ids(index), defaultdict(set)
-            rows = index.numbers("row", "stored", "damaged")
-            for row in rows[np.isin(rows // self.size, left)].tolist():
-                current[row // self.size].add(row % self.size)
-            work = [(shard, names, removed, current[shard], unreadable) for shard, names in zip(left, ids, strict=True)]
-            left = list(compress(left, list(ahead(lambda item: self._erase_once(*item), work, depth=4))))
-        if unreadable:
-            raise DamagedStoreError(
-                f"{self.folder}/{min(unreadable)} is damaged, so a removed video can't be told from the others in it. "
-                "Run `framesift verify --repair` on the store, which also finishes the removal."
-            )
-
-    def _erase_once(
-        self, shard: int, ids: list[str], removed: set[str], current: set[int], unreadable: set[str]
-    ) -> bool:
-        """Says whether it wrote anything."""
-        goes = np.array([place not in current and (not name or name in removed) for place, name in enumerate(ids)])
-        has_written = is_stuck = False
-        for name in self.names:
-            for key in self._files(name, shard):
-                try:
-                    has_written |= self._erase_in(key, self.layouts[name], goes)
-                except BadBytesError:
-                    if current and not key.startswith(SET_ASIDE):
-                        is_stuck = True
-                        unreadable.add(key)
-                    else:  # nobody can get a video out of it
-                        self.folder.delete(key)
-        if has_written or is_stuck:
-            return has_written
-        with suppress(BadBytesError):
-            return self._erase_in(self._key("video_id", shard), self.layouts["video_id"], goes)
-        return False
-
-    def _erase_in(self, key: str, layout: ArrayLayout, goes: np.ndarray) -> bool:
+def _erase_once(
+    files: StoreFiles, shard: int, ids: list[str], removed: set[str], current: set[int], unreadable: set[str]
+) -> bool:
+    """Says whether it wrote anything. Files that it can neither change nor delete are added to `unreadable`."""
+    goes = np.array([place not in current and (not name or name in removed) for place, name in enumerate(ids)])
+    has_written = is_stuck = False
+    for key, layout in _files_with_features(files, shard):
         try:
-            old = self.folder.read_whole(key)
-        except FileNotFoundError:
-            return False
-        if goes.all() and layout.dtype != "str":  # the file of ids stays, so that no writer takes the shard
-            self.folder.delete(key)
-            return True
-        new = (_without_chunks if layout.is_stream else _without_rows)(layout, old, goes)
-        if new != old:
-            self.folder.write(key, new)
-        return new != old
+            has_written |= _erase_in(files.folder, key, layout, goes)
+        except BadBytesError:
+            if current and not key.startswith(SET_ASIDE):
+                is_stuck = True
+                unreadable.add(key)
+            else:  # nobody can get a video out of it
+                files.folder.delete(key)
+    if has_written or is_stuck:
+        return has_written
+    with suppress(BadBytesError):
+        return _erase_in(files.folder, files.key("video_id", shard), files.layouts["video_id"], goes)
+    return False
 
-    def _files(self, name: str, shard: int) -> Iterator[str]:
-        key, layout = self._key(name, shard), self.layouts[name]
-        parts = map(int, filter(str.isdigit, self.folder.names(f"{name}/c/{shard}"))) if layout.chunk_samples else [0]
-        yield from (f"{name}/{layout.key(shard, part)}" for part in parts)
-        yield from self.folder.files(f"{SET_ASIDE}/{f'{name}/c/{shard}' if layout.chunk_samples else key}")
 
-    def _ids(self, shard: int) -> list[str] | None:
-        with suppress(FileNotFoundError, BadBytesError):
-            return decode_whole(self.layouts["video_id"], self.folder.read(self._key("video_id", shard))).tolist()
-        return None
+def _files_with_features(files: StoreFiles, shard: int) -> Iterator[tuple[str, ArrayLayout]]:
+    """Those that a repair set aside too."""
+    for name, layout in files.layouts.items():
+        if name not in ("video_id", "valid"):
+            yield from ((files.key(name, shard, part), layout) for part in sorted(files.parts_present(name, shard)))
+            place = f"{name}/c/{shard}" if layout.chunk_samples else files.key(name, shard)
+            yield from ((key, layout) for key in files.folder.files(f"{SET_ASIDE}/{place}"))
 
-    def _unnamed(self, shard: int, is_in_use: bool) -> list[str]:
-        """Ids are a writer's first file. Taking that name sends any writer that is about to start to another shard."""
-        key, layout = self._key("video_id", shard), self.layouts["video_id"]
-        if not is_in_use:
-            self.folder.create(key, encode_rows(layout, []))
-        with suppress(FileNotFoundError, BadBytesError):
-            return decode_whole(layout, self.folder.read_whole(key)).tolist()
-        return [""] * self.size
 
-    def _key(self, name: str, shard: int) -> str:
-        return f"{name}/{self.layouts[name].key(shard)}"
-
-    def _shards_below(self, folders: Iterable[str]) -> set[int]:
-        return {int(name) for folder in folders for name in self.folder.names(folder) if name.isdigit()}
+def _erase_in(folder: Folder, key: str, layout: ArrayLayout, goes: np.ndarray) -> bool:
+    try:
+        old = folder.read_whole(key)
+    except FileNotFoundError:
+        return False
+    if goes.all() and layout.dtype != "str":  # the file of ids stays, so that no writer takes the shard
+        folder.delete(key)
+        return True
+    new = _without_chunks(layout, old, goes) if layout.is_stream else _without_rows(layout, old, goes)
+    if new != old:
+        folder.write(key, new)
+    return new != old
 
 
 def _without_chunks(layout: ArrayLayout, data: bytes, goes: np.ndarray) -> bytes:

@@ -20,7 +20,7 @@ SHAPES = {"motion": (2,)}
 
 @pytest.fixture(autouse=True)
 def _small_pages(monkeypatch):
-    for module in (records, pages, index):
+    for module in (records, pages):
         monkeypatch.setattr(module, "PAGE_RECORDS", 3)
     monkeypatch.setattr(pages, "FEW_RECORDS", 2)
     monkeypatch.setattr(writer, "PACKED_COMMITS", 4)

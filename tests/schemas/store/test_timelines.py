@@ -21,7 +21,7 @@ from framesift.schemas.io import Folder, in_parallel
 from framesift.schemas.store import arrays, reader
 from framesift.schemas.store.writing.writer import Outcome
 from tests.schemas.store.test_reader import flip
-from tests.schemas.store.test_writer import Killed, dying_after
+from tests.schemas.store.writing.test_writer import Killed, dying_after
 from tests.stores import TIMELINE, new_writer, random_streams, recipe_for, start_job, stored, write_store
 
 SHAPES = {"motion": (2, 3)}

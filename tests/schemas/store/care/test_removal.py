@@ -11,6 +11,7 @@ import zarr
 from framesift.schemas import DamagedStoreError, UnknownVideoError, ls, open_store, remove, verify
 from framesift.schemas.store.care import repair
 from framesift.schemas.store.header import SUMMARIES
+from framesift.schemas.store.writing.extent import grow
 from tests.schemas.store.care.traces import Killed, assert_holds_just, before_change, die, files_holding
 from tests.schemas.store.test_reader import flip
 from tests.stores import TIMELINE, new_writer, random_streams, recipe_for, rejected, start_job, stored, write_store
@@ -220,7 +221,7 @@ def test_a_version_1_store_gets_a_format_that_the_release_refuses_and_keeps_it(t
     path = shutil.copytree(Path(__file__).parents[3] / "fixtures/store-v1.zarr", tmp_path / "store")
     earlier, videos = new_writer(path), {name: video.streams for name, video in open_store(path).items()}
     remove(path, gone := min(videos))
-    earlier.grow(9)
+    grow(earlier, 9)
     assert json.loads((path / "zarr.json").read_text())["attributes"]["framesift_format"] == 2
     del videos[gone]
     assert_holds_just(path, videos)

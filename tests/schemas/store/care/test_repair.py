@@ -1,11 +1,12 @@
 import shutil
+import sys
 import threading
 
 import numpy as np
 import pytest
 import zarr
 
-from framesift.schemas import DamagedStoreError, open_store, verify
+from framesift.schemas import DamagedStoreError, Record, open_store, verify
 from framesift.schemas.store import shards
 from framesift.schemas.store.care import verification
 from tests.schemas.store.test_reader import VIDEOS, flip
@@ -113,3 +114,11 @@ def test_rows_of_a_writer_that_never_committed_are_not_damage(path, monkeypatch)
         writer.commit(job, task, [stored("new", random_streams(0))])
     writer.publish()
     assert_whole(path)
+
+
+def test_verify_holds_the_records_of_few_shards_at_a_time(tmp_path):
+    video = random_streams(0, {"motion": (1,)}, samples=1)
+    path, alive = write_store(tmp_path, {str(n): video for n in range(320)}, shard_size=16), []
+    before = sys.getrefcount(Record)  # each object refers to its class
+    assert verify(path, on_progress=lambda done, total: alive.append(sys.getrefcount(Record) - before)).is_sound
+    assert 16 <= max(alive) <= 160

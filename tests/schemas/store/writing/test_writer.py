@@ -17,6 +17,8 @@ from framesift.schemas.io import folder as folders
 from framesift.schemas.io.folder import Folder
 from framesift.schemas.io.locations import redact
 from framesift.schemas.io.threads import in_parallel
+from framesift.schemas.store.writing.extent import grow
+from framesift.schemas.store.writing.valid import write_valid
 from tests.stores import new_writer, random_streams, recipe_for, rejected, start_job, stored
 
 SHAPES = {"motion": (2,)}
@@ -124,14 +126,14 @@ def test_a_late_publisher_does_not_bring_back_a_replaced_row(tmp_path):
         job, (task,) = start_job(writer, ["a"])
         writer.commit(job, task, [stored("a", random_streams(0), content, replaces=content == "new")])
         indexes.append(writer.publish())
-    writer.write_valid(indexes[0], {0})
+    write_valid(writer, indexes[0], {0})
     assert valid_ids(tmp_path) == ["a"]
 
 
 def test_arrays_never_shrink(tmp_path):
     stale, other = new_writer(tmp_path), new_writer(tmp_path)
-    other.grow(5)
-    stale.grow(2)
+    grow(other, 5)
+    grow(stale, 2)
     assert zarr.open_array(tmp_path / "motion").shape[0] == 20
 
 
