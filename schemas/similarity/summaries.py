@@ -1,4 +1,4 @@
-"""Each video as one vector. A large store keeps these in files, so that a search needn't read every sample.
+"""Each video as one vector, or a timeline as its outline. A large store keeps these, to be searched quickly.
 
 A file starts with a digest of the rows and checksums that it was made from, and is used only while the index gives the
 same digest. So nothing that changes a store has to know about these files, and any of them may be deleted at any time.
@@ -13,75 +13,93 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
-from numcodecs import CRC32C
 
 from framesift.schemas.io import ahead, explain, is_expected
+from framesift.schemas.similarity.outlines import outline
 from framesift.schemas.similarity.vectors import summarised
 from framesift.schemas.store.arrays import numeric_names
 from framesift.schemas.store.header import SUMMARIES
-from framesift.schemas.store.index import log_files
-from framesift.schemas.store.reader import Store, open_store
-from framesift.schemas.store.shards import BadBytesError, checked
+from framesift.schemas.store.index import read_index
+from framesift.schemas.store.reader import Store
+from framesift.schemas.store.records import numbers
+from framesift.schemas.store.shards import BadBytesError, checked, with_checksum
 
 log = logging.getLogger("framesift")
 
 VERSION = 1  # of the way that summaries are made
-FILE_BYTES = 2**23  # the most; a store that grows makes only its last file anew
+FILE_BYTES = 2**23  # about the most; a store that grows makes only its last file anew
 WORTH_KEEPING = 2**25  # bytes of features: fewer are read in a moment
 
 
-class Part(NamedTuple):
+class Stretch(NamedTuple):
+    """The videos of one file."""
+
     file: str
     digest: bytes
     videos: np.ndarray  # by their places in `list(store)`, in the order of their rows
 
 
 def summaries(store: Store, stream: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Some videos' places in `list(store)`, and their (video, channel) vectors. Not for timelines."""
-    shape = store.recipe.shape_of(stream)
-    is_large = 2 * math.prod(shape) * len(store) >= WORTH_KEEPING
-    parts, may_write, ids = _parts(store, stream), is_large, list(store)
-    found = ahead(lambda part: _read(store, part) if is_large else None, parts, 2 if store.folder.is_local else 8)
-    for part, vectors in zip(parts, found, strict=True):
-        if vectors is None:
-            blocks = store.blocks(stream, [ids[video] for video in part.videos])
-            vectors = np.concatenate([summarised(block.values, shape[0]) for block in blocks])
-            may_write = may_write and _keep(store, part, vectors)
-        yield part.videos, vectors
+    """Some videos' places in `list(store)`, and the bytes of their (video, channel) vectors or of their outline."""
+    is_large = 2 * math.prod(store.recipe.streams[stream].shape) * sample_counts(store).sum() >= WORTH_KEEPING
+    stretches, may_write, ids = _stretches(store, stream), is_large, list(store)
+    kept = ahead(lambda each: _read(store, each) if is_large else None, stretches, 2 if store.folder.is_local else 8)
+    for stretch, summary in zip(stretches, kept, strict=True):
+        if summary is None:
+            made = _made(store, stream, [ids[video] for video in stretch.videos])
+            may_write = may_write and _keep(store, stretch, made)
+            summary = np.frombuffer(made, np.uint8)
+        yield stretch.videos, summary
 
 
-def _parts(store: Store, stream: str) -> list[Part]:
-    stored = store.index.where("stored", columns=["row", "checksums"])
-    names = numeric_names(store.header)
-    checksums = pc.list_flatten(stored["checksums"]).to_numpy()[names.index(stream) :: len(names)]
-    rows = stored["row"].to_numpy()
+def sample_counts(store: Store) -> np.ndarray:
+    sampler = store.recipe.sampler
+    return store.index.numbers("samples", "stored") if sampler.is_timeline else np.full(len(store), sampler.samples)
+
+
+def _made(store: Store, stream: str, ids: list[str]) -> bytes:
+    sampler, blocks = store.recipe.sampler, store.blocks(stream, ids)
+    if sampler.is_timeline:
+        return outline(blocks)
+    return b"".join(summarised(block.values, sampler.samples).astype("<f4").data for block in blocks)
+
+
+def _stretches(store: Store, stream: str) -> list[Stretch]:
+    names, channels = numeric_names(store.header), store.recipe.streams[stream].shape[-1]
+    lists = store.index.where("stored", columns=["checksums"])["checksums"]
+    checksums = numbers(pc.list_flatten(lists))[names.index(stream) :: len(names)]
+    rows = store.index.numbers("row", "stored")
     order = np.argsort(rows)
-    files = rows // max(FILE_BYTES // (4 * store.recipe.streams[stream].shape[-1]), 1)
+    if store.recipe.sampler.is_timeline:
+        files = np.cumsum(sample_counts(store)[order]) * channels // FILE_BYTES
+    else:
+        files = rows[order] // max(FILE_BYTES // (4 * channels), 1)
 
-    def part(videos: np.ndarray) -> Part:
+    def stretch(file: int, videos: np.ndarray) -> Stretch:
         facts = np.stack([rows[videos], checksums[videos]]).astype("<i8").tobytes()
         digest = hashlib.sha256(f"{VERSION} {store.recipe.fingerprint} {stream}".encode() + facts).digest()
-        return Part(f"{SUMMARIES}/{stream}/{files[videos[0]]}", digest, videos)
+        return Stretch(f"{SUMMARIES}/{stream}/{file}", digest, videos)
 
-    return [part(videos) for videos in np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(videos)]
+    files, firsts = np.unique(files, return_index=True)
+    return list(map(stretch, files, np.split(order, firsts[1:])))
 
 
-def _read(store: Store, part: Part) -> np.ndarray | None:
+def _read(store: Store, stretch: Stretch) -> np.ndarray | None:
     with suppress(OSError, BadBytesError):
-        if (data := store.folder.read(part.file)).startswith(part.digest):
-            return np.frombuffer(checked(data), "<f4", offset=len(part.digest)).reshape(len(part.videos), -1)
+        if (data := store.folder.read(stretch.file)).startswith(stretch.digest):
+            return checked(data)[len(stretch.digest) :]
     return None
 
 
-def _keep(store: Store, part: Part, vectors: np.ndarray) -> bool:
+def _keep(store: Store, stretch: Stretch, summary: bytes) -> bool:
     """Says whether more may be written."""
     try:
-        store.folder.write(part.file, bytes(CRC32C().encode(part.digest + vectors.astype("<f4").tobytes())))
+        store.folder.write(stretch.file, with_checksum(stretch.digest + summary))
         # A video that has left the store since it was opened must not live on in this file.
-        if not store.index.files.issuperset(log_files(store.folder)):
-            rows = open_store(store.folder.url).index.numbers("row", "stored")
-            if not np.isin(store.index.numbers("row", "stored")[part.videos], rows).all():
-                store.folder.delete(part.file)
+        if not store.index.is_current(store.folder):
+            rows = read_index(store.folder).numbers("row", "stored")
+            if not np.isin(store.index.numbers("row", "stored")[stretch.videos], rows).all():
+                store.folder.delete(stretch.file)
     except Exception as error:
         if not is_expected(error):
             raise

@@ -99,6 +99,22 @@ def test_a_second_search_reads_only_its_hits_and_leaves_the_store_sound(location
     assert len(read) <= 3
 
 
+def test_a_second_search_of_timelines_reads_only_those_that_could_be_hits(tmp_path, monkeypatch):
+    check(write_store(tmp_path, {f"v{n}": features(n, 1 + n % 7) for n in range(40)}, sampler=TIMELINE))
+    read, blocks = set(), Store.blocks
+    monkeypatch.setattr(Store, "blocks", lambda self, name, ids: read.update(ids) or blocks(self, name, ids))
+    check(tmp_path, top=1)
+    assert len(read) <= 9
+    add(tmp_path, {"v3": features(50, 9), "new": features(51, 40)})
+    check(tmp_path, top=3)
+
+
+def test_timelines_closer_than_their_outlines_can_tell_are_ranked_exactly(tmp_path):
+    shared = features(0, 5)["appearance"]
+    videos = {f"v{n}": {"appearance": shared + 0.01 * features(n, 5)["appearance"]} for n in range(1, 25)}
+    check(write_store(tmp_path, videos, sampler=TIMELINE), top=2)
+
+
 def test_summaries_follow_growth_replacement_and_repair(location):
     check(location)
     add(location, {"new": features(20), "v1": features(21)})
