@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -17,11 +16,11 @@ from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.io import Folder, Location, exists
 from framesift.schemas.questions import Questions
 from framesift.schemas.store.header import METADATA, PRECISIONS
-from framesift.schemas.store.reader import Store, open_store
+from framesift.schemas.store.reader import Store, as_store
 
 
 def export_features(
-    store: Location,
+    store: Store | Location,
     out: Location,
     format: str = "hcrn",
     *,
@@ -43,7 +42,7 @@ def export_features(
         raise UsageError("--questions, --ids and --name are for --format hcrn.")
     if "/" in name:
         raise UsageError("--name is the start of the files' names, such as msvd-qa, and has no / in it.")
-    features, folder = open_store(store), Folder(out)
+    features, folder = as_store(store), Folder(out)
     if not len(features):
         raise FramesiftError(f"{features.folder} has no videos to export.")
     if METADATA in folder.names() or folder.url.startswith(f"{features.folder.url}/"):
@@ -62,7 +61,10 @@ def export_features(
         numbers = video_numbers(features, questions, ids)
         _write_hcrn(export, numbers, f"{name}_" if name else "")
         return len(numbers)
-    write_pth(export) if format == "pth" else write_numpy(export, format)
+    if format == "pth":
+        write_pth(export)
+    else:
+        write_numpy(export, format)
     return len(features)
 
 
@@ -81,16 +83,13 @@ def _write_hcrn(export: Export, numbers: dict[str, int], prefix: str) -> None:
         files = {stream: name for stream, name in files.items() if name not in present}
 
     with export.scratch() as scratch:
-        try:
-            with ExitStack() as held:
-                opened = {s: held.enter_context(hdf5.h5py().File(scratch / name, "w")) for s, name in files.items()}
-                _fill(opened, export, list(numbers) if files else [])
-                for file in opened.values():
-                    file["ids"] = np.array(list(numbers.values()), np.int64)
-                    file[hdf5.MAPPING_DATASET] = np.frombuffer(mapping, np.uint8)
-                    file.attrs.update(attributes)
-        except RuntimeError as error:  # which is how h5py reports a failed write when it closes the file
-            raise FramesiftError(f"Can't write to {out}; is its disk full? ({str(error).splitlines()[0]})") from error
+        with ExitStack() as held:
+            opened = {stream: held.enter_context(hdf5.h5py().File(scratch / files[stream], "w")) for stream in files}
+            _fill(opened, export, list(numbers) if files else [])
+            for file in opened.values():
+                file["ids"] = np.array(list(numbers.values()), np.int64)
+                file[hdf5.MAPPING_DATASET] = np.frombuffer(mapping, np.uint8)
+                file.attrs.update(attributes)
         (scratch / mapping_name).write_bytes(mapping)
         export.move_in(scratch, [*files.values(), mapping_name])
 
@@ -118,9 +117,9 @@ def _attributes_in(out: Folder, name: str) -> dict[str, str]:
 
 def _fill(files: dict[str, Any], export: Export, videos: list[str]) -> None:
     row = 0
-    for ids, streams in replace(export, cells=True).batches(videos):
+    for ids, streams in export.batches(videos):
         for stream, file in files.items():
-            values, key = streams[stream], hdf5.HCRN_DATASETS.get(stream, f"{stream}_features")
+            values, key = np.array(streams[stream], np.float32), hdf5.HCRN_DATASETS.get(stream, f"{stream}_features")
             if not export.cells and "y" in export.store.recipe.streams[stream].dims:
                 values = values.mean((2, 3), keepdims=True)
             # HCRN's appearance is (video, clip, frame, channel), and a grid's cells stand in for the frames.

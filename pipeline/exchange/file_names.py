@@ -42,8 +42,8 @@ def _told_apart(
 
 def _as_path(video: str, key: str) -> str:
     parts = key.split("/")
-    leaves = {"", ".", ".."} & set(parts) or re.search(r"[\x00-\x1f]|\.\.\\", key)
-    if not leaves and all(len(part.encode()) <= NAME_BYTES for part in parts):
+    is_unsafe = {"", ".", ".."} & set(parts) or re.search(r"[\x00-\x1f]|\.\.\\", key)
+    if not is_unsafe and all(len(part.encode()) <= NAME_BYTES for part in parts):
         return key
     escaped = quote(key, safe="#=,")
     return escaped if len(escaped) <= NAME_BYTES else _tagged(video, escaped)

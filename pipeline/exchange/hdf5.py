@@ -15,7 +15,6 @@ MAPPING_DATASET = "framesift_mapping"  # the same bytes, where they can't be par
 RECIPE_ATTRIBUTE = "framesift_recipe"
 PRECISION_ATTRIBUTE = "framesift_precision"
 CONTENT_ATTRIBUTE = "framesift_content"  # equal in the files of one export
-BATCH_BYTES = 32 * 2**20
 
 
 def h5py() -> ModuleType:

@@ -3,19 +3,19 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from framesift.pipeline.exchange.hdf5 import BATCH_BYTES
 from framesift.schemas import FramesiftError, Store
-from framesift.schemas.features import in_blocks
+from framesift.schemas.features import Samples, in_blocks
 from framesift.schemas.io import Folder, ahead, scratch_folder
 
-Batches = Iterator[tuple[Sequence[str], dict[str, Any]]]  # ids; and by stream, a float32 array for each
+BATCH_BYTES, BATCH_VIDEOS = 2**25, 1024
+
+Batch = tuple[Sequence[str], dict[str, Sequence[Samples]]]  # ids; and by stream, each video's features as stored
 
 
 @dataclass(frozen=True)
@@ -26,56 +26,61 @@ class Export:
     overwrite: bool
     on_progress: Callable[[int, int], None] | None
 
-    def batches(self, ids: Sequence[str]) -> Batches:
+    def batches(self, ids: Sequence[str]) -> Iterator[Batch]:
         done = 0
-        for some, streams in ahead(
-            self._read, self._in_batches(ids), 1 if self.store.recipe.sampler.is_timeline else 2
-        ):
+        for some, streams in ahead(self._read, self._in_batches(ids)):
             yield some, streams
             done += len(some)
             if self.on_progress:
                 self.on_progress(done, len(ids))
+
+    def shape_of(self, video: Samples) -> tuple[int, ...]:
+        return video.shape if self.cells else (video.shape[0], video.shape[-1])
+
+    def converted(self, video: Samples) -> Iterator[np.ndarray]:
+        """As float32, a few samples at a time."""
+        for block in in_blocks(video):
+            wide = block.astype(np.float32)
+            yield wide if wide.shape[1:] == self.shape_of(video)[1:] else wide.mean(tuple(range(1, wide.ndim - 1)))
 
     def in_the_way(self, name: str) -> FramesiftError:
         return FramesiftError(
             f"{self.out}/{name} exists, and is not from this export. Name another folder, or add --overwrite."
         )
 
-    def scratch(self) -> AbstractContextManager[Path]:
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
         """Where files are made, so that they get their names only when they are whole."""
         if self.out.is_local:
             Path(self.out.url).mkdir(parents=True, exist_ok=True)
-        return scratch_folder(self.out.url if self.out.is_local else None)
+        with scratch_folder(self.out.url if self.out.is_local else None) as folder:
+            try:
+                yield folder
+            except RuntimeError as error:  # which is how h5py and torch report a failed write
+                cause = str(error).splitlines()[0]
+                raise FramesiftError(f"Can't write to {self.out}; is its disk full? ({cause})") from error
 
     def move_in(self, scratch: Path, names: Sequence[str]) -> None:
-        for name in names if self.overwrite else ():  # all first, so that a kill can't leave half of each export
-            self.out.delete(name)
+        if self.overwrite:
+            for name in names:  # all first, so that a kill can't leave half of each export
+                self.out.delete(name)
         for name in names:
             filesystem, target = self.out.locate(name)
-            os.replace(scratch / name, target) if self.out.is_local else filesystem.put_file(
-                str(scratch / name), target
-            )
+            move = os.replace if self.out.is_local else filesystem.put_file
+            move(str(scratch / name), target)
 
     def _in_batches(self, ids: Sequence[str]) -> Iterator[Sequence[str]]:
         sample_bytes = 4 * sum(math.prod(stream.shape) for stream in self.store.recipe.streams.values())
         start, size = 0, 0
         for end, video in enumerate(ids, 1):
             size += self.store.sample_count(video) * sample_bytes
-            if size >= BATCH_BYTES or end - start == 1024 or end == len(ids):
+            if size >= BATCH_BYTES or end - start == BATCH_VIDEOS or end == len(ids):
                 yield ids[start:end]
                 start, size = end, 0
 
-    def _read(self, ids: Sequence[str]) -> tuple[Sequence[str], dict[str, Any]]:
-        return ids, {name: self._read_stream(ids, name) for name in self.store.recipe.streams}
-
-    def _read_stream(self, ids: Sequence[str], name: str) -> Any:
-        cell_axes = tuple(range(-len(self.store.recipe.streams[name].shape), -1))
-
-        def converted(values: np.ndarray) -> np.ndarray:
-            return (
-                values.astype(np.float32) if self.cells or not cell_axes else values.astype(np.float32).mean(cell_axes)
-            )
-
-        if self.store.recipe.sampler.is_timeline:  # a grid shrinks before the next block is read
-            return [np.concatenate([*map(converted, in_blocks(self.store.samples(video, name)))]) for video in ids]
-        return converted(self.store.read(ids, name))
+    def _read(self, ids: Sequence[str]) -> Batch:
+        """A timeline is read only later, as it is sliced."""
+        store, streams = self.store, self.store.recipe.streams
+        if store.recipe.sampler.is_timeline:
+            return ids, {name: [store.samples(video, name) for video in ids] for name in streams}
+        return ids, {name: list(store.read(ids, name)) for name in streams}

@@ -4,42 +4,51 @@ import io
 import logging
 import math
 import mmap
+import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from framesift.pipeline.exchange import file_names
 from framesift.pipeline.exchange.outputs import Export
-from framesift.schemas import FramesiftError
+from framesift.schemas.features import Samples
 from framesift.schemas.io import Folder, exists, in_parallel, sha256_of
+from framesift.schemas.io.folder import Content
 from framesift.schemas.io.tables import write_csv
 
 log = logging.getLogger("framesift")
 
 RENAMED = "renamed.csv"
 
+Shapes = dict[str, tuple[int, ...]]  # by key
+
 
 def write_numpy(export: Export, format: str) -> None:
     store, out = export.store, export.out
     paths = file_names.paths(store, _ignores_case(export))
     names = {video: {stream: f"{stream}/{paths[video]}.{format}" for stream in store.recipe.streams} for video in store}
-    present = {name for stream in store.recipe.streams for name in _files(out, stream, format)}
+    present = {name for stream in store.recipe.streams for name in out.files(stream) if name.endswith(f".{format}")}
     others = present.difference(*(some.values() for some in names.values()))
     renamed = _renamed(export, paths)
 
-    def each_file(action: Callable[[str, bytes], None], ids: Sequence[str]) -> None:
+    def each_file(action: Callable[[str, Content], None], ids: Sequence[str]) -> None:
         for some, streams in export.batches(ids):
-            rows = ((names[i][stream], values[n]) for stream, values in streams.items() for n, i in enumerate(some))
-            in_parallel(lambda row: action(row[0], _encoded(row[1], format)), rows)
+            files = {
+                names[video][stream]: partial(WRITERS[format], export, features)
+                for stream, videos in streams.items()
+                for video, features in zip(some, videos, strict=True)
+            }
+            in_parallel(lambda file: action(*file), files.items())
 
-    def compare(name: str, data: bytes) -> None:
-        if name in present and out.read(name) != data:
+    def compare(name: str, data: Content) -> None:
+        if name in present and not out.holds(name, data):
             raise export.in_the_way(name)
 
-    def add(name: str, data: bytes) -> None:
+    def add(name: str, data: Content) -> None:
         if name not in present and not out.create(name, data):
             raise export.in_the_way(name)
 
@@ -61,21 +70,10 @@ def write_numpy(export: Export, format: str) -> None:
 def write_pth(export: Export) -> None:
     keys, out = file_names.keys(export.store), export.out
     renamed = _renamed(export, keys)
-    shapes: dict[str, dict[str, tuple[int, ...]]] = {stream: {} for stream in export.store.recipe.streams}
+    names = [f"{stream}.pth" for stream in export.store.recipe.streams]
     with export.scratch() as scratch:
-        try:
-            with ExitStack() as held:
-                files = {stream: held.enter_context((scratch / stream).open("wb")) for stream in shapes}
-                for ids, streams in export.batches(list(keys)):
-                    for stream, videos in streams.items():
-                        for video, values in zip(ids, videos, strict=True):
-                            files[stream].write(values.astype(np.float16).data)
-                            shapes[stream][keys[video]] = values.shape
-            for stream in shapes:
-                _save_tensors(scratch / stream, shapes[stream], scratch / f"{stream}.pth")
-        except RuntimeError as error:  # which is how torch reports a failed write
-            raise FramesiftError(f"Can't write to {out}; is its disk full? ({str(error).splitlines()[0]})") from error
-        names = [f"{stream}.pth" for stream in shapes]
+        for stream, shapes in _write_values(export, keys, scratch).items():
+            _save_tensors(scratch / stream, shapes, scratch / f"{stream}.pth")
         for name in () if export.overwrite else names:
             if exists(f"{out.url}/{name}") and sha256_of(f"{out.url}/{name}") != sha256_of(scratch / name):
                 raise export.in_the_way(name)
@@ -84,7 +82,19 @@ def write_pth(export: Export) -> None:
         out.write(RENAMED, renamed)
 
 
-def _save_tensors(source: Path, shapes: Mapping[str, tuple[int, ...]], target: Path) -> None:
+def _write_values(export: Export, keys: Mapping[str, str], folder: Path) -> dict[str, Shapes]:
+    """A file for each stream, with its videos end to end."""
+    shapes: dict[str, Shapes] = defaultdict(dict)
+    for ids, streams in export.batches(list(keys)):
+        for stream, videos in streams.items():
+            with (folder / stream).open("ab") as file:
+                for video, features in zip(ids, videos, strict=True):
+                    file.writelines(block.astype(np.float16).data for block in export.converted(features))
+                    shapes[stream][keys[video]] = export.shape_of(features)
+    return shapes
+
+
+def _save_tensors(source: Path, shapes: Shapes, target: Path) -> None:
     """`torch.save` wants all tensors at once. They are a mapped file, whose pages are let go as they are written."""
     import torch
 
@@ -112,7 +122,8 @@ def _renamed(export: Export, names: Mapping[str, str]) -> bytes:
     table = write_csv([("video", "name"), *rows]).encode()
     if not export.overwrite and export.out.read_if_present(RENAMED) not in (None, table):
         raise export.in_the_way(RENAMED)
-    log.warning("%d videos need other names, such as %r for %r. %s lists them.", len(rows), *rows[0][::-1], RENAMED)
+    video, name = rows[0]
+    log.warning("%d videos need other names, such as %r for %r. %s lists them.", len(rows), name, video, RENAMED)
     return table
 
 
@@ -125,12 +136,17 @@ def _ignores_case(export: Export) -> bool:
         return (scratch / "A").exists()
 
 
-def _files(out: Folder, stream: str, format: str) -> list[str]:
-    filesystem, path = out.locate(stream)
-    return [stream + found.removeprefix(path) for found in filesystem.find(path) if found.endswith(f".{format}")]
+def _write_npy(export: Export, video: Samples, file: IO[bytes]) -> None:
+    """As `np.save` does, which wants the whole array."""
+    np.lib.format.write_array_header_1_0(
+        file, {"descr": "<f4", "fortran_order": False, "shape": export.shape_of(video)}
+    )
+    file.writelines(block.data.cast("B") for block in export.converted(video))
 
 
-def _encoded(values: np.ndarray, format: str) -> bytes:
-    file = io.BytesIO()
-    np.savez(file, features=values) if format == "npz" else np.save(file, values)
-    return file.getvalue()
+def _write_npz(export: Export, video: Samples, file: IO[bytes]) -> None:
+    with zipfile.ZipFile(file, "w") as archive, archive.open("features.npy", "w", force_zip64=True) as member:
+        _write_npy(export, video, member)
+
+
+WRITERS = {"npy": _write_npy, "npz": _write_npz}

@@ -85,11 +85,12 @@ def read_file(file: Location, limit: int) -> bytes | None:
 
 
 def sha256_of(file: Location) -> str:
-    filesystem, path = locate(file)
+    (filesystem, path), digest = locate(file), hashlib.sha256()
     with filesystem.open(path) as opened:
-        digest = hashlib.file_digest(opened, "sha256").hexdigest()
+        while piece := opened.read(2**18):
+            digest.update(piece)
         check_received(opened.tell(), {"size": opened.size})
-    return digest
+    return digest.hexdigest()
 
 
 def check_received(received: int, details: dict[str, Any]) -> None:

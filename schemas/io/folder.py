@@ -2,26 +2,31 @@
 
 import errno
 import fcntl
+import hashlib
 import os
 import re
+import tempfile
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import IO
 
 import fsspec
 
 from framesift.schemas.errors import FramesiftError
-from framesift.schemas.io.files import check_received, http_status, locate
+from framesift.schemas.io.files import check_received, http_status, locate, sha256_of
 from framesift.schemas.io.locations import Location, absolute, redact
 from framesift.schemas.io.retries import retried
-from framesift.schemas.io.scratch import clear_abandoned
+from framesift.schemas.io.scratch import clear_abandoned, scratch_folder
 from framesift.schemas.io.threads import in_parallel
 
 TEMPORARY_PREFIX = ".framesift-"
 HALF_WRITTEN = re.compile(re.escape(TEMPORARY_PREFIX) + "[0-9a-f]{32}")
 PROBE = ".exclusive"
+
+Content = bytes | Callable[[IO[bytes]], None]  # a function writes what may be too large to hold
 
 
 class Folder:
@@ -98,11 +103,11 @@ class Folder:
         return sum(details["size"] for details in files.values())
 
     @retried
-    def write(self, name: str, data: bytes) -> None:
+    def write(self, name: str, data: Content) -> None:
         self._put(name, data, exclusive=False)
 
     @retried
-    def create(self, name: str, data: bytes) -> bool:
+    def create(self, name: str, data: Content) -> bool:
         """Writes only if the name is free. Says whether it now holds this data."""
         try:
             self._put(name, data, exclusive=True)
@@ -110,8 +115,16 @@ class Folder:
             if not isinstance(error, FileExistsError) and http_status(error) != 412:
                 raise
             # The file may be our own, from a request that was repeated because its answer got lost.
-            return self.read(name) == data
+            return self.holds(name, data)
         return True
+
+    def holds(self, name: str, data: Content) -> bool:
+        if isinstance(data, bytes):
+            return self.read(name) == data
+        with tempfile.SpooledTemporaryFile(2**25) as file:
+            data(file)
+            file.seek(0)
+            return hashlib.file_digest(file, "sha256").hexdigest() == retried(sha256_of)(f"{self.url}/{name}")
 
     @retried
     def delete(self, name: str) -> None:
@@ -147,12 +160,17 @@ class Folder:
                     with suppress(OSError):  # it may be gone by now, or be another user's
                         os.unlink(os.path.join(folder, name))
 
-    def _put(self, name: str, data: bytes, exclusive: bool) -> None:
-        filesystem, path = self.locate(name)
+    def _put(self, name: str, data: Content, exclusive: bool) -> None:
+        (filesystem, path), mode = self.locate(name), "create" if exclusive else "overwrite"
         if self.is_local:
             _put_on_disk(Path(path), data, exclusive)
+        elif isinstance(data, bytes):
+            filesystem.pipe_file(path, data, mode=mode)
         else:
-            filesystem.pipe_file(path, data, mode="create" if exclusive else "overwrite")
+            with scratch_folder() as scratch:
+                with (scratch / "upload").open("wb") as file:
+                    data(file)
+                filesystem.put_file(str(scratch / "upload"), path, mode=mode)
 
 
 def write_file(file: Location, data: bytes) -> None:
@@ -175,17 +193,19 @@ def _folder_and_name(file: Location) -> tuple[Folder, str]:
     return Folder(parent or "/"), name
 
 
-def _put_on_disk(path: Path, data: bytes, exclusive: bool) -> None:
+def _put_on_disk(path: Path, data: Content, exclusive: bool) -> None:
     new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(TEMPORARY_PREFIX + uuid.uuid4().hex)
     try:
         with temporary.open("wb") as file:
-            file.write(data)
+            file.write(data) if isinstance(data, bytes) else data(file)
             file.flush()
             os.fsync(file.fileno())
         (_rename_exclusively if exclusive else os.replace)(temporary, path)
     except OSError as error:
+        if error.errno is None:  # not the disk's
+            raise
         was_swept = error.errno == errno.ENOENT and path.parent.is_dir()
         raise OSError(errno.EAGAIN if was_swept else error.errno, error.strerror, str(path)) from None
     finally:

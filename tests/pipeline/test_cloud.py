@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from framesift.pipeline import extract, search
+from framesift.pipeline import export_features, extract, search
 from framesift.pipeline.inputs.archives.members import _slot_for
 from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.inputs.sources import content_of
@@ -150,6 +150,13 @@ def test_later_commits_of_a_task_list_nothing_and_write_no_object_twice(cloud, m
     store = open_store(location)
     assert all(np.array_equal(store[video].motion, random_streams(ord(video))["motion"]) for video in ids)
     assert verify(location).is_sound
+
+
+def test_an_export_to_a_bucket_resumes_and_replaces_nothing(cloud, tmp_path):
+    store, out = write_store(tmp_path, {"a": random_streams(0, samples=3)}, sampler=TIMELINE), f"{cloud.url}/arrays"
+    assert export_features(store, out, "npy") == export_features(store, out, "npy") == 1
+    assert np.array_equal(np.load(cloud.filesystem.open("bucket/arrays/motion/a.npy")), open_store(store)["a"].motion)
+    assert not Folder(out).create("motion/a.npy", lambda file: file.write(b"another"))
 
 
 def test_forked_loaders_read_a_bucket(cloud):

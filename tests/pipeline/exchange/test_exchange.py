@@ -125,7 +125,7 @@ def test_the_same_command_finishes_a_killed_export(tmp_path, options):
 
 
 @pytest.mark.parametrize("place", ["{}/out", "memory://{}/out"])
-@pytest.mark.parametrize("options", [{"format": "npy"}, {"ids": "rows"}, {"ids": "rows", "name": ".hidden"}])
+@pytest.mark.parametrize("options", [{"format": "npy"}, {"format": "pth"}, {"ids": "rows", "name": ".hidden"}])
 def test_another_exports_files_are_neither_replaced_nor_joined(tmp_path, place, options):
     out = place.format(tmp_path)
     filesystem, path = fsspec.url_to_fs(out)

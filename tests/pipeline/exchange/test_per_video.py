@@ -1,5 +1,6 @@
 import csv
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given, strategies as st
 
 from framesift.pipeline import export_features
 from framesift.pipeline.exchange import file_names
-from framesift.schemas import FramesiftError
+from framesift.schemas import FramesiftError, open_store
 from tests.pipeline.exchange.test_exchange import files_in
 from tests.stores import TIMELINE, random_streams, write_store
 
@@ -54,6 +55,20 @@ def test_each_video_is_samples_by_channels(timelines, tmp_path, monkeypatch, for
     with pytest.raises(FramesiftError, match="--overwrite"):
         export_features(timelines, tmp_path / "a", format, cells=True)
     assert files_in(tmp_path / "a") == before
+
+
+@pytest.mark.parametrize("format", READERS)
+def test_a_timeline_is_never_whole_in_memory(tmp_path, monkeypatch, format):
+    monkeypatch.setattr("framesift.schemas.features.BLOCK_BYTES", 2**16)
+    video = random_streams(0, {"motion": (2048,)}, samples=512)
+    store = open_store(write_store(tmp_path / "store", {"long": video}, 1, TIMELINE))
+    tracemalloc.start()
+    try:
+        export_features(store, tmp_path / "out", format)
+        assert tracemalloc.get_traced_memory()[1] < video["motion"].nbytes
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(READERS[format](tmp_path / "out", "motion", "long"), video["motion"])
 
 
 def test_hcrns_files_say_why_they_take_no_timelines(timelines, tmp_path):
