@@ -41,12 +41,7 @@ def search(  # type: ignore[misc]
 
     `like` is a stored id or a video file, either of which may be a clip. With a text too, the two scores are averaged.
     """
-    is_one = text is None or isinstance(text, str)
-    texts = [text] if isinstance(text, str) else [] if text is None else list(text)
-    if is_one and like is not None and not "".join(texts).strip():
-        texts = []
-    elif text is None or not all(isinstance(one, str) and one.strip() for one in texts):
-        raise UsageError("Give a text to search for, or a video with --like.")
+    is_one, texts = text is None or isinstance(text, str), _texts(text, like is not None)
     if not isinstance(top, Integral) or top < 1:
         raise UsageError("--top must be a whole number, 1 or more.")
     store = as_store(store)
@@ -61,6 +56,15 @@ def search(  # type: ignore[misc]
         queries = [np.concatenate([query, example]) / 2 for query in queries] or [example]
     hits = best_matches(store, stream, queries, top)
     return hits[0] if is_one else hits
+
+
+def _texts(text: str | Iterable[str] | None, has_example: bool) -> list[str]:
+    texts = [text or ""] if text is None or isinstance(text, str) else list(text)
+    if all(isinstance(one, str) and one.strip() for one in texts):
+        return texts
+    if has_example and (text is None or isinstance(text, str)):
+        return []
+    raise UsageError("Give a text to search for, or a video with --like.")
 
 
 def _stream_for_text(recipe: Recipe) -> str:

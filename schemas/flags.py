@@ -16,4 +16,8 @@ class Flag(NamedTuple):
 def declared(options: type) -> dict[str, tuple[Any, Flag]]:
     """Each option's type and flag. Of a union only the first type, which is the one that can be typed and kept."""
     hints = {name: get_args(hint) for name, hint in options.__annotations__.items()}
-    return {name: (k if get_origin(k) is Literal else (*get_args(k), k)[0], flag) for name, (k, flag) in hints.items()}
+    return {name: (_first_type(kind), flag) for name, (kind, flag) in hints.items()}
+
+
+def _first_type(kind: Any) -> Any:
+    return get_args(kind)[0] if get_args(kind) and get_origin(kind) is not Literal else kind

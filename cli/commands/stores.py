@@ -15,9 +15,8 @@ from framesift import schemas
 from framesift.cli.commands.flags import AsJson, StoreArgument
 from framesift.cli.console import messages, progress_bar
 from framesift.cli.run_text import describe_run_info
-from framesift.models.qa.run_files import is_run, run_info
 from framesift.schemas.errors import FramesiftError, WrongPlaceError
-from framesift.schemas.io import Folder, printable
+from framesift.schemas.io import absolute, in_batches, printable, redact
 
 VIDEOS_SHOWN = 20
 
@@ -27,6 +26,8 @@ def info(store: Annotated[str, typer.Argument(metavar="STORE|RUN_DIR")], as_json
     try:
         facts, describe = schemas.open_store(store).info(), describe_store
     except WrongPlaceError:
+        from framesift.models.qa.run_files import is_run, run_info  # `--help` does without the storage clients
+
         if not is_run(store):
             raise
         facts, describe = run_info(store), describe_run_info
@@ -73,7 +74,7 @@ def remove(
         lines += _listed("keep", [f"{video}, whose file had the same bytes" for video in plan.same_content])
         if plan.ids:
             videos = "1 video" if len(plan.ids) == 1 else f"{len(plan.ids):,} videos"
-            lines.append(f"This erases the features of {videos} from {Folder(store)}, and can't be undone.")
+            lines.append(f"This erases the features of {videos} from {redact(absolute(store))}, and can't be undone.")
         messages.print(printable("\n".join(lines)))
         is_asked = plan.ids and not (yes or dry_run) and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
         if is_asked and not _agrees():
@@ -154,8 +155,6 @@ def _as_line(entry: "schemas.Entry") -> str:
 
 def _as_json(entries: Iterable["schemas.Entry"]) -> Iterator[str]:
     """One list, which is never whole in memory."""
-    from framesift.schemas.io import in_batches  # `--help` does without Arrow
-
     yield "["
     for number, some in enumerate(in_batches(entries, 4096)):
         yield ", " * bool(number) + json.dumps([entry._asdict() for entry in some])[1:-1]

@@ -138,9 +138,8 @@ def as_text(value: Any) -> Any:
         return value.strip()
     if isinstance(value, dict):
         return {str(key): as_text(item) for key, item in value.items()}
-    if isinstance(value, list | tuple) or (
-        isinstance(value, np.ndarray) and value.ndim
-    ):  # pandas reads Parquet's lists as arrays
+    is_array = isinstance(value, np.ndarray) and value.ndim > 0  # pandas reads Parquet's lists as arrays
+    if isinstance(value, list | tuple) or is_array:
         return [as_text(item) for item in value]
     if isinstance(value, bool):
         return str(value).lower()

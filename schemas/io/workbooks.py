@@ -11,6 +11,7 @@ from typing import Any
 
 Sheet = list[list[str]]
 NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+UNREADABLE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, LookupError, SyntaxError, TypeError, ValueError)
 
 
 def read_sheets(data: bytes, most_bytes: int) -> dict[str, Sheet]:
@@ -23,16 +24,7 @@ def read_sheets(data: bytes, most_bytes: int) -> dict[str, Sheet]:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles that it doesn't know
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             return {sheet.title: _cells(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-        EOFError,
-        LookupError,
-        SyntaxError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except UNREADABLE as error:
         raise ValueError(f'the workbook can\'t be read ({error}). Save the sheet as "CSV UTF-8"') from error
 
 

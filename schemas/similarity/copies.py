@@ -28,8 +28,10 @@ def duplicates(
     store = as_store(store)
     other = store if other is None else as_store(other)
     if other.folder.url == store.folder.url:
-        return copies_among(store, store, on_progress)
-    groups = _groups([(store, store), (other, other)], _shared_stream(store.recipe, other.recipe), on_progress)
+        return copies_among(store, list(store), on_progress)
+    groups = _groups(
+        [(store, list(store)), (other, list(other))], _shared_stream(store.recipe, other.recipe), on_progress
+    )
     return sorted([video, *theirs] for ours, theirs in groups if theirs for video in ours)
 
 

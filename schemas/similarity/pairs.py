@@ -35,6 +35,7 @@ def near_pairs(sketches: Sketches, seconds: np.ndarray, has_grid: bool) -> np.nd
     luck = math.sqrt(max(math.log(len(seconds), MARGIN_VIDEOS), 1))  # the best of more pairs agrees better by chance
 
     def judged(pairs: np.ndarray) -> np.ndarray:
+        """Those that pass, each with whether it looks the same, and whether it agrees too well for its looks."""
         pairs = pairs[np.vecdot(*sketches.looks[pairs.T]) >= LEAST_LIKENESS]
         distance, unrest = np.square(np.subtract(*sketches.looks[pairs.T])).sum(1), sketches.unrest[pairs].mean(1)
         agreement, needed = _agreement(sketches, pairs, least_chance)
@@ -42,9 +43,8 @@ def near_pairs(sketches: Sketches, seconds: np.ndarray, has_grid: bool) -> np.nd
         is_same_still = (unrest <= 0.1 * distance + 1e-7) & (distance <= STILL_DISTANCE * usual_distance + 1e-7)
         is_clear = is_same_still | (distance <= CLOSE * unrest)
         is_odd = ~is_clear & (distance > FAR) & (distance * agreement > SHIFT_BY_NOISE * unrest * (1 - agreement))
-        return np.column_stack([pairs, is_clear, is_odd])[
-            is_same_still | (agreement >= needed * np.where(is_clear, 1, luck))
-        ]
+        is_near = is_same_still | (agreement >= needed * np.where(is_clear, 1, luck))
+        return np.column_stack([pairs, is_clear, is_odd])[is_near]
 
     found = np.concatenate([np.empty((0, 4), int), *ahead(judged, _candidates(sketches, seconds))])
     pairs, (is_clear, is_odd) = found[:, :2], found[:, 2:].T.astype(bool)

@@ -23,10 +23,9 @@ def fold(log: Pages, statuses: np.ndarray) -> np.ndarray:
     is_open = is_intent & (job > settled_by[video])
     has_reason = np.zeros(len(log), bool)
     has_reason[is_open] = numbers(log.take(np.flatnonzero(is_open), ["reason"])["reason"].is_valid(), "int8")
-    intents = _last_of_each(video, 2 * job + has_reason, is_open)
-    return _sorted(
-        video, job, np.concatenate([features, rejections, intents[has_status(statuses[intents], "pending")]])
-    )
+    intents = _last_of_each(video, 2 * job + has_reason, is_open)  # in one job, why it failed comes after its plan
+    pending = intents[has_status(statuses[intents], "pending")]
+    return _sorted(video, job, np.concatenate([features, rejections, pending]))
 
 
 def has_status(statuses: np.ndarray, *wanted: Status) -> np.ndarray:
@@ -55,7 +54,7 @@ def _sorted(group: np.ndarray, rank: np.ndarray, places: np.ndarray) -> np.ndarr
 def _ranks(column: pa.ChunkedArray) -> np.ndarray:
     """Numbers that are ordered, and equal, as the texts are."""
     chunks = column.dictionary_encode(null_encoding="encode").chunks
-    del column
+    del column  # frees the texts before they are sorted
     if not chunks:
         return np.empty(0, np.int32)
     order = numbers(pa.chunked_array([pc.array_sort_indices(chunks[-1].dictionary)]), "int32")

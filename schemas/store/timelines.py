@@ -110,22 +110,23 @@ class TimelineReader:
 
     def chunks(self, part: int, videos: Sequence[Record], checksums: Sequence[int]) -> list[list[Chunk]]:
         """Each video's in one of its shard's files, checked."""
-        by_file: dict[str, dict[int, tuple[bytes, list[Chunk]]]] = defaultdict(dict)
-        found: list[list[Chunk]] = [[] for _ in videos]
-        for video, checksum, into in zip(videos, checksums, found, strict=True):
-            shard, place = divmod(video.row or 0, self.layout.shard_size)
-            wanted = labels(self.layout, part, video.samples, checksum)
-            for slot, label in enumerate(wanted, place * self.layout.chunks_a_row):
-                by_file[f"{self.name}/{self.layout.key(shard, part)}"][slot] = label, into
+        layout = self.layout
+        found: dict[int, list[Chunk]] = defaultdict(list)  # by row
+        wanted: dict[int, dict[int, bytes]] = defaultdict(dict)  # by shard, and then by slot
+        for video, checksum in zip(videos, checksums, strict=True):
+            shard, place = divmod(video.row or 0, layout.shard_size)
+            for slot, label in enumerate(labels(layout, part, video.samples, checksum), place * layout.chunks_a_row):
+                wanted[shard][slot] = label
 
-        def read(key: str) -> None:
-            slots = sorted(by_file[key])
-            for slot, chunk in zip(slots, self._fetch(key, slots, [by_file[key][n][0] for n in slots]), strict=True):
+        def read(shard: int) -> None:
+            key, slots = f"{self.name}/{layout.key(shard, part)}", sorted(wanted[shard])
+            chunks = self._fetch(key, slots, [wanted[shard][slot] for slot in slots])
+            for slot, chunk in zip(slots, chunks, strict=True):
                 checked(chunk[: -LABEL.size])
-                by_file[key][slot][1].append(chunk)
+                found[shard * layout.shard_size + slot // layout.chunks_a_row].append(chunk)
 
-        on_threads(self.folder, read, list(by_file), 0)
-        return found
+        on_threads(self.folder, read, list(wanted), 0)
+        return [found[video.row or 0] for video in videos]
 
     def _read_file(self, key: str, chunks: list[_WantedChunk]) -> None:
         chunks.sort(key=lambda chunk: chunk.slot)

@@ -39,7 +39,9 @@ def ids_named(names: Iterable[str], all_ids: Callable[[], Iterable[str]], place:
     found = wanted.intersection(all_ids())
     matches: dict[str, set[str]] = defaultdict(set)
     others = {clip_name(*split_clip(name)): name for name in wanted - found}
-    for video_id in all_ids() if others else ():
+    if not others:
+        return found
+    for video_id in all_ids():
         for name in short_names(video_id) & others.keys():
             matches[name].add(video_id)
     if unknown := sorted(others[name] for name in others.keys() - matches.keys()):

@@ -44,6 +44,7 @@ def test_remove_asks_at_a_terminal_a_closed_pipe_is_no_error_and_none_of_them_lo
     script = """if True:
         import sys
         from framesift.cli.main import main
+        assert "fsspec" not in sys.modules  # `--help` does without
         statuses = []
         for words in ("ls store", "remove store a", "remove store b", "copy store new"):
             sys.argv[1:] = words.split()
