@@ -31,11 +31,12 @@ RESULTS, PAGE, CHART = ROOT / "benchmarks/results.json", ROOT / "docs/performanc
 GROUPS = {
     group.__name__: group
     for group in (
-        extraction.interfaces, extraction.networks, extraction.start_up, extraction.recipes, extraction.growth,
+        extraction.interfaces, extraction.networks, extraction.feeding,
+        extraction.start_up, extraction.recipes, extraction.growth,
         clusters.two_workers, clusters.many_workers,
         collections.collections, clips.clips, embeddings.siglip, search.search,
         sampling.sampling, sampling.long_video, stores.reading, stores.timelines, scale.index, scale.ten_million,
-        training.training,
+        training.training, training.dataset,
         answers.priors, answers.aligned, long_videos.ten_minutes, long_videos.three_hours,
     )
 }  # fmt: skip

@@ -1,7 +1,7 @@
 """framesift's side of the rates in `cases/training.py`, each in a process of its own so that its memory shows.
 
     python -m benchmarks.train_timed train STORE QUESTIONS RUN_DIR MODEL FEATURES
-    python -m benchmarks.train_timed load STORE {framesift,zarr}
+    python -m benchmarks.train_timed load STORE {framesift,zarr} WORKERS
 
 `train` prints questions a second, in the steps alone and over a whole epoch. `load` prints videos a second.
 """
@@ -51,10 +51,10 @@ class PlainDataset(torch.utils.data.Dataset):
         return [torch.from_numpy(array[self.rows[number]]).float() for array in self.arrays]
 
 
-def load(store, reader):
+def load(store, reader, workers):
     dataset = {"framesift": models.Dataset, "zarr": PlainDataset}[reader](store)
     started = time.perf_counter()
-    for _ in torch.utils.data.DataLoader(dataset, 32, shuffle=True, num_workers=torch.get_num_threads()):
+    for _ in torch.utils.data.DataLoader(dataset, 32, shuffle=True, num_workers=int(workers)):
         pass
     print(len(dataset) / (time.perf_counter() - started))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from framesift.schemas import Store, UsageError
@@ -76,7 +76,15 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
 
     def _read(self, ids: list[str], name: str) -> torch.Tensor:
         values = torch.from_numpy(self.store.read(ids, name, self.samples))
-        return values.to(self.dtype) if name in self.store.recipe.streams else values
+        if name not in self.store.recipe.streams:
+            return values
+        return _in_shared_memory(values, self.dtype) if get_worker_info() and len(ids) > 1 else values.to(self.dtype)
+
+
+def _in_shared_memory(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Where a loader process must put a batch anyway. Fresh memory costs as much as reading, so it is taken once."""
+    storage = torch.UntypedStorage._new_shared(values.numel() * dtype.itemsize)  # as in torch's own `collate_fn`
+    return torch.empty(0, dtype=dtype).set_(storage, 0, values.shape).copy_(values)  # type: ignore[call-overload]
 
 
 def _are_rows_of_one(values: Sequence[torch.Tensor]) -> bool:

@@ -50,6 +50,16 @@ def interfaces(data, scratch):
         yield Row(f"{job}, {case}", ours.last_number, "videos/s", "no Beam, no store", bare, "0.95×", ours.peak_gb)
 
 
+def feeding(data, scratch):
+    videos = linked(speed_set(data), 135 * len(os.sched_getaffinity(0)), scratch / "videos")
+    bare = run(sys.executable, "-m", "benchmarks.bare_decode", videos).last_number
+    ours = run(sys.executable, "-m", "benchmarks.waiting_networks", videos, scratch / "store")
+    milliseconds, rate = map(float, ours.output.split())
+    case = "`extract`, `mstr`, networks that only wait"
+    yield Row(case, rate, "videos/s", "bare decoding on all cores", bare, "0.85×", ours.peak_gb)
+    yield Row(f"{case}: the main process's processor time", milliseconds, "ms a video", target="3 ms")
+
+
 def recipes(data, scratch):
     """On clips outside the speed set."""
     others = sorted(set(clips_in(data / "videos/msvd")) - set(speed_set(data)))

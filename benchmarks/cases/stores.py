@@ -4,11 +4,9 @@ import sys
 import time
 
 import numpy as np
-import torch
 import zarr
 
 from benchmarks.harness import FRAMESIFT, Row, run, seconds
-from framesift.models import Dataset
 from framesift.schemas import open_store
 from tests.stores import TIMELINE, write_store
 
@@ -80,26 +78,7 @@ def reading(data, scratch):
     theirs = seconds(lambda: [array[row] for row in rows for array in arrays])
     ours = seconds(lambda: [opened.read([ids[r] for r in batch], k) for batch in rows.reshape(-1, 32) for k in shapes])
     yield Row("random reads, 32 at a time", len(rows) / ours, "videos/s", "plain zarr", len(rows) / theirs)
-    yield _shuffled(opened, plain)
     yield _writing(some, plain, scratch)
-
-
-def _shuffled(store, plain):
-    class Plain(torch.utils.data.Dataset):
-        arrays = [(name, plain[name]) for name in store.recipe.streams]  # noqa: RUF012
-
-        def __len__(self):
-            return VIDEOS
-
-        def __getitem__(self, row):
-            return {name: torch.from_numpy(array[row]).float() for name, array in self.arrays}
-
-    def rate(dataset):
-        batches = torch.utils.data.DataLoader(dataset, 32, shuffle=True)
-        return VIDEOS / seconds(lambda: [len(batch) for batch in batches])
-
-    case = "`Dataset`, shuffled, in one process, from the page cache"
-    return Row(case, rate(Dataset(store)), "videos/s", "plain zarr", rate(Plain()), "2×")
 
 
 def _writing(some, plain, scratch):

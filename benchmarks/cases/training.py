@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from benchmarks.harness import FRAMESIFT, Row, run
+from benchmarks.interfaces import SEEDED
 from benchmarks.train_plain import ANSWERS, WORDS
 from benchmarks.videos import clips_in
-from framesift.models.hardware import has_fast_bfloat16
+from framesift.models.hardware import has_fast_bfloat16, usable_cores
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.schemas.questions import Question, write_questions
 from tests.stores import new_writer, recipe_for, start_job, stored
@@ -35,8 +36,7 @@ def training(data, scratch):
 
 
 def _mstr(video, folder):
-    recipe = resolve_recipe("mstr", {"appearance_weights": "random", "motion_weights": "random"})
-    store, table = make_data(folder, recipe, videos=1200)
+    store, table = make_data(folder, resolve_recipe("mstr", SEEDED), videos=1200)
     weights, run_dir = folder / "plain.pt", folder / "auto"
     theirs = plain_mstr("train", weights).last_number
     for place, case in (("auto", "`train`, MSTR"), ("stream", "`train`, MSTR, streaming from the store")):
@@ -47,14 +47,18 @@ def _mstr(video, folder):
             f"{case}, with validation and checkpoints", whole, "questions/s", "plain trainer, with neither", theirs
         )
 
-    theirs, ours = (timed("load", _uncached(store), reader) for reader in ("zarr", "framesift"))
-    rate = ours.last_number
-    yield Row("`Dataset`, shuffled batches", rate, "videos/s", "plain zarr", theirs.last_number, "2×", ours.peak_gb)
-
     theirs, ours = plain_mstr("evaluate", weights, store, table), run(*FRAMESIFT, "evaluate", run_dir, store, table)
     yield _commands(f"`evaluate`, MSTR, {round(QUESTIONS * SHARES['test']):,} questions", ours, theirs)
     asked = (video, "w1 w2 w3 w4 w5 w6 w7")
     yield _commands("`ask`, MSTR", run(*FRAMESIFT, "ask", run_dir, *asked), plain_mstr("ask", weights, *asked), "1.5×")
+
+
+def dataset(data, scratch):
+    store, _ = make_data(scratch, resolve_recipe("mstr", SEEDED), videos=1200)
+    for workers, case in ((usable_cores(), "a loader process on each core"), (0, "no loader processes")):
+        theirs, ours = (timed("load", _uncached(store), reader, workers) for reader in ("zarr", "framesift"))
+        case = f"`Dataset`, shuffled, {case}"
+        yield Row(case, ours.last_number, "videos/s", "plain zarr", theirs.last_number, "2×", ours.peak_gb)
 
 
 def _tmcf(folder):
