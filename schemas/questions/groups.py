@@ -2,8 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
 
 from framesift.schemas.questions.question import Question, plain
+from framesift.schemas.similarity.pairs import leaders
 
 Related = Iterable[Collection[str]]  # sets of videos that belong together, such as near copies
 
@@ -17,21 +21,12 @@ def families(questions: Sequence[Question], files: Mapping[str, str], related: R
             ties["group", plain(group)].add(video)
     for video, file in files.items():  # a video with no question may still link two that have some
         ties["file", file].add(video)
-    ties_of = defaultdict(list)
-    for tie in (*ties.values(), *map(set, related)):
-        for video in tie:
-            ties_of[video].append(tie)
-
-    family: dict[str, str] = {}
-    for first in sorted(ties_of):
-        waiting = [first]
-        while waiting:
-            if (video := waiting.pop()) not in family:
-                family[video] = first
-                for tie in ties_of[video]:
-                    waiting += tie
-                    tie.clear()  # so that a large one is walked once
-    return family
+    tied = [*ties.values(), *related]
+    numbers = {video: number for number, video in enumerate(sorted(set().union(*tied)))}
+    pairs = np.array([(numbers[one], numbers[two]) for tie in tied for one, two in pairwise(tie)])
+    leader_of = dict(zip(numbers, leaders(len(numbers), pairs).tolist(), strict=True))
+    first: dict[int, str] = {}
+    return {video: first.setdefault(leader, video) for video, leader in leader_of.items()}
 
 
 def crossing_groups(questions: Sequence[Question]) -> list[str]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from framesift.models.qa.data.memory import place_for
 from framesift.models.qa.nets.model import QaModel
 from framesift.schemas import FramesiftError, Store, UsageError
+from framesift.schemas.io import in_batches
 
 PLACES = ("auto", "device", "memory", "stream")
 NO_VIDEO = "\0"  # stands for the video of a question that is learned from its text alone. No id has this character
@@ -67,8 +68,7 @@ class FeatureSource:
         return {name: values.index_select(0, rows) for name, values in self.kept.items()}
 
     def _read(self, videos: Sequence[str], name: str) -> Iterator[Tensor]:
-        for start in range(0, len(videos), self.read_at_once):
-            some = videos[start : start + self.read_at_once]
+        for some in in_batches(videos, self.read_at_once):
             yield self.condense(torch.from_numpy(self.store.read(some, name, self.samples)))
 
     def _read_all(self) -> dict[str, Tensor]:

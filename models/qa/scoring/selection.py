@@ -57,7 +57,8 @@ def select(run: Run, store: Store, questions: Questions | None, split: str) -> S
     is_own = bool(recorded.videos) and _essence(rows) == _essence(own)
     rows = by_content(rows, recorded.contents, here) if is_own else with_store_ids(rows, store)
     seen = None
-    if recorded.videos and (run.manifest.videos or has_file_hashes(store)):  # or only the ids are shown to be the run's
+    # For a run of 0.2.0, imported features can prove only that the ids are its own, and not the videos.
+    if recorded.videos and (run.manifest.videos or has_file_hashes(store)):
         seen = _text_only_videos(run, store) | recorded.seen_among(here)
     learned = by_content([row for row in own if row.group], recorded.contents, here)
     learned += [Question(video, "", "", split="train", group=group) for video, group in run.manifest.text_only.items()]
