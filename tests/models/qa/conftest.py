@@ -1,6 +1,7 @@
 import pytest
 
 from framesift.models import train
+from framesift.models.qa.settings import resolve_settings
 from tests.models.qa.made_up import SMALL, make_questions, make_store
 
 
@@ -10,6 +11,13 @@ def without_curves():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("framesift.models.qa.training.trainer.draw_curves", lambda run: b"")
         yield
+
+
+@pytest.fixture
+def brief_prior(monkeypatch):
+    """For tests that don't look at the prior, which would take a fifth of their time."""
+    settings = resolve_settings({"model": "blind", "epochs": 1})
+    monkeypatch.setattr("framesift.models.qa.training.workbench.resolve_settings", lambda given: settings)
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,8 @@ from framesift.schemas.questions.table import as_rows
 from tests import stores
 from tests.models.qa.made_up import SHAPES, SMALL, make_questions, make_store
 
+pytestmark = pytest.mark.usefixtures("brief_prior")
+
 BRIEF = SMALL | {"epochs": 1}
 FILES = [f"v_clip{n:02}.mp4" for n in range(12)]
 CLIPS = [f"{file}#t={span}" for file in FILES for span in ("0,1", "3,4")]

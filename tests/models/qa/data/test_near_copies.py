@@ -7,6 +7,8 @@ from framesift.schemas.questions import Question
 from tests.models.qa.made_up import SMALL
 from tests.stores import filmed, write_store
 
+pytestmark = pytest.mark.usefixtures("brief_prior")
+
 IDS = [f"v{action}-{encoding}" for action in range(12) for encoding in range(2)]
 
 

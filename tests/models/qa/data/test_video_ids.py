@@ -15,6 +15,8 @@ from framesift.schemas import FramesiftError, open_store
 from tests import stores
 from tests.models.qa.made_up import SHAPES, SMALL, assert_same_weights, make_questions, make_store
 
+pytestmark = pytest.mark.usefixtures("brief_prior")
+
 QUESTIONS, BRIEF = make_questions(), SMALL | {"epochs": 1}
 
 

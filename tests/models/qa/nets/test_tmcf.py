@@ -24,6 +24,8 @@ from tests.models.qa.nets.test_mstr import (
 )
 from tests.stores import recipe_for
 
+pytestmark = pytest.mark.usefixtures("brief_prior")
+
 
 def build(task="open", shapes=GRID, samples=3, **options):
     """The model, and some videos as stored and as the model condenses them."""

@@ -52,7 +52,7 @@ def test_a_store_of_another_recipe_is_refused(small_run, tmp_path):
 
 def test_predictions_keep_text_as_text(small_run, small_store, tmp_path):
     report = evaluate(small_run, small_store, [Question("v0", '=HYPERLINK("x")', "@red", split="test")])
-    for name in ("out.csv", "out.jsonl") * 2:
+    for name in ("out.csv", "out.jsonl", "out.xlsx", "out.parquet") * 2:
         report.write_predictions(tmp_path / name)
     (row,) = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
     assert (row["question"], row["answer"], row["correct"]) == ('\'=HYPERLINK("x")', "'@red", "False")

@@ -8,6 +8,8 @@ from framesift.schemas import FramesiftError
 from framesift.schemas.io.folder import Folder
 from tests.models.qa.made_up import SMALL, make_questions
 
+pytestmark = pytest.mark.usefixtures("brief_prior")
+
 QUESTIONS = make_questions()
 
 

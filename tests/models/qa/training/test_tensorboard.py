@@ -6,6 +6,8 @@ from framesift.models import train
 from framesift.schemas import FramesiftError
 from tests.models.qa.made_up import make_questions
 
+pytestmark = pytest.mark.usefixtures("brief_prior")
+
 
 def test_each_epoch_is_one_point_however_the_run_was_resumed(small_store, tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")

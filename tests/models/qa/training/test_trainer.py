@@ -37,6 +37,8 @@ from tests.models.qa.made_up import (
     weights,
 )
 
+pytestmark = pytest.mark.usefixtures("brief_prior")
+
 QUESTIONS = make_questions()
 VERSION_1 = Path(__file__).with_name("run_version_1")
 
