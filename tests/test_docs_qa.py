@@ -127,6 +127,7 @@ def test_a_benchmark_from_download_to_score(workplace, monkeypatch, tmp_path, ca
 
 def test_the_training_commands(workplace, monkeypatch):
     run_commands("training.md", monkeypatch)
+    run_commands("models.md", monkeypatch)
     assert Path("answer.png").read_bytes().startswith(b"\x89PNG")
     files = re.findall(r"`(\w+\.\w+)`", " ".join(row[0] for row in table("training.md", "File in the run")))
     assert sorted(files) == sorted(path.name for path in Path("runs/first").glob("[!.]*"))
