@@ -17,7 +17,7 @@ from torchvision.transforms.v2.functional import resize
 
 from framesift.models.backbones.weights import load_body
 from framesift.models.recipes.resolver import resolve_recipe
-from framesift.models.runtime.network import features
+from framesift.models.runtime.fidelity import features
 from framesift.models.runtime.rewrites import channels_last
 from framesift.pipeline.decoding.events import event_differences
 from framesift.pipeline.decoding.pictures import LUMA_ROWS

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from framesift.models.runtime import network
+from framesift.models.runtime import network, tuning
 from framesift.models.runtime.fusing import fused_for
 from framesift.models.runtime.rewrites import FusedConv
 
@@ -29,7 +29,7 @@ class RoundedConv(FusedConv):
 
 
 def pretend_bfloat16(monkeypatch):
-    monkeypatch.setattr(network, "has_fast_bfloat16", lambda device: True)
+    monkeypatch.setattr(tuning, "has_fast_bfloat16", lambda device: True)
     monkeypatch.setattr(
         network, "fused_for", lambda device, dtype: RoundedConv if dtype == torch.bfloat16 else fused_for(device)
     )

@@ -15,7 +15,7 @@ from framesift.models.backbones.weights import load_body
 from framesift.models.hardware import has_fast_bfloat16, resolve_devices
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.runtime.fidelity import features
-from framesift.models.runtime.network import fastest_precision, tuned_network
+from framesift.models.runtime.tuning import fastest_precision, tuned_network
 from framesift.schemas import open_store
 from tests.servers import cloud_storage
 

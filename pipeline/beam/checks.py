@@ -31,7 +31,7 @@ def check_work(runner: Runner, settings: WorkerSettings, plan: JobPlan) -> Preci
         return "float32"
     from framesift.models.backbones.weights import load_body
     from framesift.models.hardware import resolve_devices
-    from framesift.models.runtime.network import fastest_precision
+    from framesift.models.runtime.tuning import fastest_precision
 
     if runner.is_dataflow:
         _refuse(_place_problems("video", (plan.private_urls.get(video.id, video.source) for video in plan.todo)))

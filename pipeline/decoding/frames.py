@@ -147,13 +147,13 @@ def frame_period(stream: av.VideoStream) -> float:
 
 def claimed_frames(stream: av.VideoStream) -> float:
     """By the header, so only a hint."""
-    return stream.frames or _claimed_seconds(stream) * (stream.average_rate or 0)
+    return stream.frames or claimed_seconds(stream) * (stream.average_rate or 0)
 
 
 def check_length(stream: av.VideoStream, footage: Footage, heartbeat: Heartbeat, limit: Limit | None = None) -> None:
     """Refuses an endless video without decoding it. A header may overstate, so its packets are counted."""
     for frames, seconds, reason in filter(None, (Limit(MAX_FRAMES, math.inf, TOO_LONG), limit)):
-        if claimed_frames(stream) > frames or _claimed_seconds(stream) > seconds:
+        if claimed_frames(stream) > frames or claimed_seconds(stream) > seconds:
             with open_video(footage) as again:
                 ticks, tick = 0, float(again.time_base or 0)
                 for count, packet in enumerate(packets_of(again)):
@@ -168,7 +168,7 @@ def is_known_whole(stream: av.VideoStream) -> bool:
     return stream.container.format.name.startswith(("mov", "matroska", "avi"))
 
 
-def _claimed_seconds(stream: av.VideoStream) -> float:
+def claimed_seconds(stream: av.VideoStream) -> float:
     return (cast(InputContainer, stream.container).duration or 0) / av.time_base
 
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from framesift.pipeline.inputs.suffixes import VIDEO_SUFFIXES, suffix_of
 from framesift.schemas.clips import file_of
-from framesift.schemas.store.reader import without_suffix
+from framesift.schemas.store.names import without_suffix
 
 NAME_BYTES = 250  # most disks take 255, and the extension needs some
 

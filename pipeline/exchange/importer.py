@@ -25,7 +25,8 @@ from framesift.schemas.questions import Questions
 from framesift.schemas.recipe import IMPORTED, Recipe, Sampler, Stream
 from framesift.schemas.store.header import Header, create_header, find_header
 from framesift.schemas.store.index import read_index
-from framesift.schemas.store.reader import Store, open_store, short_names
+from framesift.schemas.store.names import short_names
+from framesift.schemas.store.reader import Store, open_store
 from framesift.schemas.store.writing.writer import Outcome, StoreWriter
 
 DIMS = {1: ("channel",), 2: ("frame", "channel")}

@@ -10,7 +10,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from framesift.models.runtime.network import fastest_precision
+from framesift.models.runtime.tuning import fastest_precision
 from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, OutdatedError
 from framesift.pipeline.decoding.passes.seeking import MisledError
 from framesift.pipeline.decoding.pictures import Need

@@ -15,7 +15,8 @@ import torch
 from framesift.models.backbones.weights import load_body
 from framesift.models.failures import first_line, is_out_of_memory
 from framesift.models.runtime.fidelity import is_faithful
-from framesift.models.runtime.network import Network, Tuner, Tuning, explained, plain_network, tuned_network
+from framesift.models.runtime.network import Network, Tuning
+from framesift.models.runtime.tuning import Tuner, explained, plain_network, tuned_network
 from framesift.schemas import FramesiftError, Stream
 from framesift.schemas.features import largest_magnitude
 from framesift.schemas.store.header import PRECISIONS, Precision

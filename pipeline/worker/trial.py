@@ -6,13 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-import av
-from av.container import InputContainer
-from numcodecs import Zstd
-
-from framesift.pipeline.decoding.frames import open_video
+from framesift.pipeline.decoding.frames import USUAL_RATE, claimed_seconds, open_video
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.plan.work import JobPlan
 from framesift.pipeline.worker.extractor import Extractor
@@ -20,10 +16,11 @@ from framesift.schemas import BadVideoError, FramesiftError, Record
 from framesift.schemas.clips import Span, clip_name, split_clip
 from framesift.schemas.features import in_blocks
 from framesift.schemas.io import is_expected
+from framesift.schemas.store.shards import compress
 
 FEWEST_VIDEOS, LEAST_SECONDS = 8, 3.0  # of a trial; a shorter one mostly times the decoders' start
 LONGEST_SECONDS, LONGEST_SAMPLES = 30.0, 16  # of one video; of a longer one, only the start is tried
-USUAL_RATE, USUAL_BYTES_A_SECOND = 25, 250_000
+USUAL_BYTES_A_SECOND = 250_000
 RECORD_BYTES = 300  # in the log and the index
 
 
@@ -79,14 +76,14 @@ def _try(extractor: Extractor, private_urls: Mapping[str, str], video: Record) -
             with extractor.files.fetched(clip_name(file, span), video.version) as (footage, _):
                 extractor.spent("fetching", time.perf_counter() - started)
                 with suppress(BadVideoError), open_video(footage) as stream:
-                    seconds = (cast(InputContainer, stream.container).duration or 0) / av.time_base
+                    seconds = claimed_seconds(stream)
                     stretch = max((min(span.end, seconds) - span.start) / longest, 1)
         except Exception as error:
             if not is_expected(error):  # the extractor deals with the others
                 raise
     outcome = extractor.extract(video, clip_name(file, Span(span.start, span.start + longest)) if stretch > 1 else url)
     arrays = outcome.features.arrays().values() if outcome.features else ()
-    size = sum(len(Zstd(1).encode(block.tobytes())) for samples in arrays for block in in_blocks(samples))
+    size = sum(len(compress(block)) for samples in arrays for block in in_blocks(samples))
     return _Tried(outcome.record, size, stretch)
 
 

@@ -1,13 +1,10 @@
 """Reading a store."""
 
 import math
-import posixpath
-from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -22,6 +19,7 @@ from framesift.schemas.io import Folder, Location, ahead
 from framesift.schemas.store import arrays
 from framesift.schemas.store.header import Precision, read_header
 from framesift.schemas.store.index import read_index
+from framesift.schemas.store.names import Positions, by_short_name, short_names, without_suffix
 from framesift.schemas.store.records import Record, Status, from_table, numbers
 
 if TYPE_CHECKING:
@@ -29,7 +27,6 @@ if TYPE_CHECKING:
     from framesift.schemas.store.timelines import TimelineReader
 
 BLOCK_BYTES = 2**24
-FEW_LOOKUPS = 1000
 ABSENT: tuple[Status, ...] = ("rejected", "damaged", "removed", "pending")
 
 
@@ -157,10 +154,8 @@ class Store(Mapping[str, VideoFeatures]):
         def block(start: int) -> Block:
             overall = np.arange(start, min(start + step, total))
             video = np.searchsorted(ends, overall, "right")
-            sample, some = (
-                overall - (ends[video] - counts[video]),
-                [ids[n] for n in positions[video[0] : video[-1] + 1]],
-            )
+            sample = overall - (ends[video] - counts[video])
+            some = [ids[position] for position in positions[video[0] : video[-1] + 1]]
             if layout.chunk_samples:
                 values = self._read(some, array, np.split(sample, np.flatnonzero(np.diff(video)) + 1))
             else:
@@ -199,8 +194,8 @@ class Store(Mapping[str, VideoFeatures]):
         }
 
     @cached_property
-    def _positions(self) -> "_Positions":
-        return _Positions(self.index.where("stored", columns=["id"])["id"])
+    def _positions(self) -> Positions:
+        return Positions(self.index.where("stored", columns=["id"])["id"])
 
     @cached_property
     def _rows(self) -> np.ndarray:
@@ -223,11 +218,11 @@ class Store(Mapping[str, VideoFeatures]):
 
     @cached_property
     def _ids_by_short_name(self) -> dict[str, list[str]]:
-        return _by_short_name(self._positions)
+        return by_short_name(self._positions)
 
     @cached_property
     def _absent_by_short_name(self) -> dict[str, list[str]]:
-        return _by_short_name(video_id for video_id in self.index.ids(*ABSENT) if video_id not in self._positions)
+        return by_short_name(video_id for video_id in self.index.ids(*ABSENT) if video_id not in self._positions)
 
     def _matches(self, name: str) -> Sequence[str]:
         if name in self._positions:
@@ -310,52 +305,8 @@ class _StoredSamples:
         return self.store._read_samples([self.video_id], self.array, [np.arange(*part.indices(self.shape[0]))])
 
 
-class _Positions(Mapping[str, int]):
-    """Of sorted ids. A few are searched for, since a dict of a million takes a second to make."""
-
-    def __init__(self, ids: pa.ChunkedArray) -> None:
-        self.ids, self.lookups = ids, 0
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __iter__(self) -> Iterator[str]:
-        return chain.from_iterable(chunk.to_pylist() for chunk in self.ids.chunks)
-
-    def __getitem__(self, video_id: str) -> int:
-        self.lookups += 1
-        if self.lookups > FEW_LOOKUPS:
-            return self._all[video_id]
-        position = bisect_left(self.ids, video_id, key=lambda found: found.as_py())
-        if position == len(self) or self.ids[position].as_py() != video_id:
-            raise KeyError(video_id)
-        return position
-
-    @cached_property
-    def _all(self) -> dict[str, int]:
-        return {video_id: position for position, video_id in enumerate(self)}
-
-
 def absence_of(record: Record) -> str:
     """Why a video that the store knows has no features."""
     if record.status == "removed":
         return f"{record.id} is removed: `framesift extract --restore` brings it back"
     return f"{record.id} is {record.status}: {record.reason or 'not extracted yet'}"
-
-
-def without_suffix(video_id: str) -> str:
-    file, span = split_clip(video_id)
-    return clip_name(posixpath.splitext(file)[0], span)
-
-
-def short_names(video_id: str) -> set[str]:
-    paths = (video_id, without_suffix(video_id))
-    return {*paths, *map(posixpath.basename, paths)}
-
-
-def _by_short_name(ids: Iterable[str]) -> dict[str, list[str]]:
-    found = defaultdict(list)
-    for video_id in ids:
-        for name in short_names(video_id):
-            found[name].append(video_id)
-    return found

@@ -10,7 +10,8 @@ from framesift.schemas import Record, Store
 from framesift.schemas.clips import Span, file_of, split_clip
 from framesift.schemas.io import redact
 from framesift.schemas.questions.names import spellings
-from framesift.schemas.store.reader import absence_of, short_names, without_suffix
+from framesift.schemas.store.names import short_names, without_suffix
+from framesift.schemas.store.reader import absence_of
 
 SAME_TIME = 1e-4  # seconds. Parquet files often hold times as 32-bit floats
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from framesift.models import hardware
-from framesift.models.runtime.network import fastest_precision
+from framesift.models.runtime.tuning import fastest_precision
 from framesift.pipeline.worker.share import Share, gpu_id
 from framesift.schemas.store.header import Precision
 

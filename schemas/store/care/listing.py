@@ -9,7 +9,8 @@ from typing import NamedTuple
 from framesift.schemas.clips import clip_name, file_of, split_clip
 from framesift.schemas.errors import UnknownVideoError, UsageError
 from framesift.schemas.io import Location
-from framesift.schemas.store.reader import Store, as_store, short_names
+from framesift.schemas.store.names import short_names
+from framesift.schemas.store.reader import Store, as_store
 from framesift.schemas.store.records import STATUSES, Status
 
 SHOWN = tuple(status for status in STATUSES if status != "withdrawn")

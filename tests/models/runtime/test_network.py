@@ -5,9 +5,8 @@ import torch
 from framesift.models.backbones.weights import load_body
 from framesift.models.hardware import has_fast_bfloat16, resolve_devices
 from framesift.models.recipes.resolver import resolve_recipe
-from framesift.models.runtime import network
 from framesift.models.runtime.fidelity import probe
-from framesift.models.runtime.network import tuned_network
+from framesift.models.runtime.tuning import fastest_precision, tuned_network
 from framesift.schemas import FramesiftError, UsageError
 from tests import references
 from tests.references import cosine, relative_error
@@ -48,7 +47,7 @@ def test_float32_equals_the_plain_network_to_rounding(paper, name, device):
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize("name", ["appearance", "motion"])
 def test_the_fastest_precision_stays_close(paper, name, device):
-    precision = network.fastest_precision(device)
+    precision = fastest_precision(device)
     if precision == "float32":
         pytest.skip("this processor has no bfloat16")
     stream, body, sample, plain = paper[name]
@@ -60,7 +59,7 @@ def test_the_fastest_precision_stays_close(paper, name, device):
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 def test_batch_mates_do_not_change_a_sample(tiny, device):
     stream = resolve_recipe(tiny, {}).streams["appearance"]
-    tuned = tuned_network(stream, load_body("appearance", stream), device, network.fastest_precision(device))
+    tuned = tuned_network(stream, load_body("appearance", stream), device, fastest_precision(device))
     samples = list(np.random.default_rng(0).integers(0, 256, (4, 1, 3, 64, 64), np.uint8))
     assert np.array_equal(tuned(samples)[2], tuned(samples[2:3])[0])
 

@@ -5,7 +5,7 @@ import torch
 
 from framesift.models.backbones.weights import load_body
 from framesift.models.recipes.resolver import resolve_recipe
-from framesift.models.runtime.network import tuned_network
+from framesift.models.runtime.tuning import tuned_network
 from framesift.pipeline import extract
 from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.reading import read_video

@@ -19,6 +19,7 @@ from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.runtime import network
 from framesift.models.runtime.fusing import fuse
 from framesift.models.runtime.rewrites import FusedConv
+from framesift.models.runtime.tuning import tuned_network
 from framesift.pipeline import extract
 from framesift.pipeline.worker.lanes import Inference
 from framesift.schemas import FramesiftError, open_store
@@ -100,7 +101,7 @@ def cancelling(channels):
 def test_only_as_many_layers_stay_exact_as_need_to(monkeypatch, caplog):
     def tuning(module):
         stream = resolve_recipe("quick", changes_for(module)).streams["appearance"]
-        return network.tuned_network(stream, load_body("appearance", stream), CPU, "bfloat16").tuning
+        return tuned_network(stream, load_body("appearance", stream), CPU, "bfloat16").tuning
 
     def passing_on():
         conv = nn.Conv2d(3, 3, 1, bias=False)

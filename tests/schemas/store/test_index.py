@@ -9,7 +9,7 @@ from hypothesis import given, settings, strategies as st
 
 from framesift.schemas import Record, open_store, verify
 from framesift.schemas.io import Folder
-from framesift.schemas.store import index, pages, reader, records
+from framesift.schemas.store import index, pages, records
 from framesift.schemas.store.records import STATUSES
 from framesift.schemas.store.writing import writer
 from tests.schemas.store.test_reader import flip
@@ -24,7 +24,7 @@ def _small_pages(monkeypatch):
         monkeypatch.setattr(module, "PAGE_RECORDS", 3)
     monkeypatch.setattr(pages, "FEW_RECORDS", 2)
     monkeypatch.setattr(writer, "PACKED_COMMITS", 4)
-    monkeypatch.setattr(reader, "FEW_LOOKUPS", 5)
+    monkeypatch.setattr("framesift.schemas.store.names.FEW_LOOKUPS", 5)
 
 
 def by_the_documented_rules(log):

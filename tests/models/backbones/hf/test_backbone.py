@@ -11,7 +11,7 @@ from framesift.models.backbones.hf.families import FAMILIES
 from framesift.models.backbones.weights import load_body
 from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.runtime.fidelity import features, plain_features, probes
-from framesift.models.runtime.network import tuned_network
+from framesift.models.runtime.tuning import tuned_network
 from framesift.models.text_tower import TextTower
 from framesift.pipeline import extract
 from framesift.pipeline.worker.extractor import extract_video
