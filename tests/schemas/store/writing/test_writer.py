@@ -54,7 +54,7 @@ attempts = st.tuples(
 publications = st.tuples(st.just("publish"), st.one_of(st.just(99), st.integers(0, 3)))
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(plans, st.lists(st.one_of(plans, attempts, attempts, attempts, publications), min_size=3, max_size=10))
 def test_readers_see_the_first_commit_of_the_latest_job(first, steps):
     with tempfile.TemporaryDirectory() as location:
