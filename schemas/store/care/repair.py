@@ -20,7 +20,7 @@ from framesift.schemas.store.index import LOG, SNAPSHOT, Index, job_of, read_ind
 from framesift.schemas.store.records import Record, to_parquet
 from framesift.schemas.store.shards import encode_rows, join_chunks
 from framesift.schemas.store.writing.erasing import SET_ASIDE
-from framesift.schemas.store.writing.extent import read_extent, write_metadata
+from framesift.schemas.store.writing.extent import renew_metadata
 from framesift.schemas.store.writing.valid import write_valid
 
 
@@ -43,7 +43,7 @@ def mend(look: Inspection, findings: Sequence[ShardFindings], bad_files: Sequenc
     index = look.writer.publish()
     write_valid(look.writer, index, look.shards)
     if any(file.endswith(METADATA) for file in bad_files):
-        write_metadata(look.writer, read_extent(look.writer))
+        renew_metadata(look.writer)
     if SNAPSHOT in bad_files:
         write_snapshot(look.folder, index, look.writer.has_timelines)
     look.folder.sweep()

@@ -50,15 +50,18 @@ def verify(
         result.damaged |= {i: f"it is in row {row}, which no record points to" for i, row in found.unrecorded.items()}
         if not found.lost:
             result.damaged_files += [look.writer.key(*file) for file in found.bad_files]
-    if repair and not result.is_sound:
-        mend(look, findings, bad_files)
-        look = Inspection(folder)
+    if repair:
+        if result.is_sound:
+            look.writer.publish()  # all that a killed repair may have left to do
+        else:
+            mend(look, findings, bad_files)
+        look, was_published = Inspection(folder), look.index.is_published
+        if not was_published and (more := look.bad_bookkeeping()):  # until now, these might only have lagged behind
+            mend(look, [], more)
+            result.damaged_files += more
         unrecorded = {video for found in findings for video in found.unrecorded}
         result.restored += [video for video in look.index.ids("stored") if video in unrecorded]
-    elif repair:
-        look.writer.publish()  # all that a killed repair may have left to do
-    if repair:  # which may have written a file from before a removal
-        finish_removals(look.writer, look.index.refreshed(folder))
+        finish_removals(look.writer, look.index.refreshed(folder))  # it may have written a file from before one
     result.damaged |= dict(look.index.values(["id", "reason"], "damaged"))
     if not look.bad_log_files:
         result.restored += _take_back_if_writable(look, repair)

@@ -58,18 +58,22 @@ def grow(files: StoreFiles, shards: int = 0, samples: int = 0) -> None:
         extent = written.union(read_extent(files))
         if extent.union(needed) == extent:
             return
-        write_metadata(files, written := extent.union(needed))
+        _write_metadata(files, written := extent.union(needed))
 
 
 def raise_format(files: StoreFiles) -> None:
     """To the one that a store with removals needs."""
     needed = files.header.group_metadata(has_removals=True)["attributes"]["framesift_format"]
     if _read_group(files)["attributes"]["framesift_format"] < needed:
-        write_metadata(files, read_extent(files).union(Extent(0, 0)))
-        grow(files)
+        renew_metadata(files)
 
 
-def write_metadata(files: StoreFiles, extent: Extent) -> None:
+def renew_metadata(files: StoreFiles) -> None:
+    _write_metadata(files, read_extent(files).union(Extent(0, 0)))
+    grow(files)  # another job may have, meanwhile
+
+
+def _write_metadata(files: StoreFiles, extent: Extent) -> None:
     # Only metadata is written: Zarr's own `resize` deletes shards when its handle is stale.
     metadata = {name: layout.metadata(*extent) for name, layout in files.layouts.items()}
     in_parallel(lambda name: files.folder.write(f"{name}/{METADATA}", metadata[name]), metadata)

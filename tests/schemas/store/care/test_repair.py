@@ -122,3 +122,10 @@ def test_verify_holds_the_records_of_few_shards_at_a_time(tmp_path):
     before = sys.getrefcount(Record)  # each object refers to its class
     assert verify(path, on_progress=lambda done, total: alive.append(sys.getrefcount(Record) - before)).is_sound
     assert 16 <= max(alive) <= 160
+
+
+def test_one_repair_mends_the_arrays_metadata_though_a_job_was_interrupted(path):
+    start_job(new_writer(path), ["waiting"])
+    (path / "appearance/zarr.json").unlink()
+    assert verify(path, repair=True).damaged_files == ["appearance/zarr.json"]
+    assert_whole(path)
