@@ -1,6 +1,7 @@
 """`framesift compare`: variants of a model, trained side by side."""
 
 import json
+import os
 import re
 import shlex
 from typing import Annotated, Any
@@ -15,7 +16,7 @@ from framesift.schemas.io import printable
 
 VARIANT_HELP = (
     "Each is a name and what it changes, in quotes: 'no SLC: slc=false', 'small grid: store=grid2.zarr', "
-    "'AMU: model=tmcf fusion=amu samb=false epochs=10'. A name alone changes nothing, unless it is a model's."
+    "'AMU: model=tmcf fusion=amu samb=false epochs=10'. A variant that is named after a model is that model."
 )
 
 
@@ -30,6 +31,10 @@ def compare(
     **training: Any,
 ) -> None:
     """Train variants over several seeds, and print their test figures. Finished runs are not repeated."""
+    if (out_dir.lower() in MODELS or ": " in out_dir) and "/" not in out_dir and not os.path.isdir(out_dir):
+        raise BadParameter(
+            f"{out_dir!r} is a variant. Name a folder before it, or write ./ in front", param_hint="OUT_DIR"
+        )
     changes = _parse_variants(variants)
     from framesift import models
     from framesift.cli.commands.qa_text import comparison_notes, training_progress
@@ -65,8 +70,6 @@ def _name_and_changes(text: str) -> tuple[str, str]:
         return name, changes[0]
     if "=" in name:
         return name, name
-    if name.lower() in MODELS:
-        return name, f"model={name.lower()}"
-    if name.isidentifier():
+    if name.isidentifier() and name.lower() not in MODELS:
         messages.print(f"{name!r} is not a model, so that variant changes nothing.")
     return name, ""

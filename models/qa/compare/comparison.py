@@ -53,7 +53,7 @@ def compare(
     store: Store | Location,
     questions: Questions,
     out_dir: Location,
-    variants: Mapping[str, Changes],
+    variants: Mapping[str, Changes] | Iterable[str],
     *,
     seeds: int | Iterable[int] = 3,
     on_progress: Callable[[str, TrainingProgress], None] = lambda variant, progress: None,
@@ -62,12 +62,15 @@ def compare(
     """Trains each variant with each seed, unless `out_dir` has that run already.
 
     `train`'s keywords hold for all variants. `variants` maps each name to what it changes: `store`, any of the
-    settings, or an option of its model, as in {"full": {}, "no SLC": {"slc": False}, "TMCF": {"model": "tmcf"}}.
+    settings, or an option of its model, as in {"full": {}, "no SLC": {"slc": False}, "TMCF": {}}.
+    A variant that is named after a model is that model, so a list of models will do too.
     """
     setup, settings = split_options(options)
-    seeds = range(seeds) if isinstance(seeds, int) else list(dict.fromkeys(seeds))
+    seeds = list(dict.fromkeys(seeds)) if isinstance(seeds, Iterable) else range(seeds)
     if "seed" in settings or not 0 < len(seeds) <= MOST_SEEDS:
         raise UsageError(f"A comparison takes its seeds from --seeds, and needs 1 to {MOST_SEEDS} of them.")
+    if not isinstance(variants, Mapping):
+        variants = {name: {"model": name.lower()} for name in variants}
     if not variants or not all(name.strip() for name in variants):
         raise UsageError("A comparison needs at least one variant, and each needs a name.")
     devices, store, asked = resolve_devices(setup["device"]), as_store(store), as_rows(questions)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import compress
 from posixpath import splitext
 from typing import Any
@@ -14,7 +15,7 @@ import torch
 
 from framesift.models.qa.data.training_data import TrainingData
 from framesift.models.qa.data.video_ids import by_content, contents_of, has_file_hashes, in_store, with_store_ids
-from framesift.models.qa.settings import TrainingSettings
+from framesift.models.qa.settings import MODELS, TrainingSettings
 from framesift.models.qa.training.plan import TrainingPlan, plan_run, settle, splits_for
 from framesift.schemas import FramesiftError, Store, UsageError
 from framesift.schemas.clips import file_of
@@ -55,8 +56,11 @@ def plan_variants(
     for name, changes in variants.items():
         with blaming(name):
             own = as_store(changes.get("store", store))
-            given = _merged(common, changes) | {"task": task}
+            named = {"model": name.lower()} if name.lower() in MODELS else {}
+            given = _merged({**common, **named}, changes) | {"task": task}
             seeded = [settle(given | {"seed": seed}, asked) for seed in seeds]
+            if not changes:
+                _check_spelling(name, seeded[0][0].model)
             draft = (stores.setdefault(own.folder.url, own).folder.url, seeded)
             if twin := next((other for other in drafts if drafts[other] == draft), None):
                 raise UsageError(f"It is the same as {twin!r}. Say what differs, as in 'no SLC: slc=false'.")
@@ -78,6 +82,12 @@ def blaming(variant: str) -> Iterator[None]:
         yield
     except FramesiftError as error:
         raise type(error)(f"Variant {variant!r}: {error}") from error
+
+
+def _check_spelling(name: str, model: str) -> None:
+    """A misspelt model would give a row that bears one model's name and another's figures."""
+    if (meant := next(iter(get_close_matches(name.lower(), MODELS, 1, 0.75)), model)) != model:
+        raise UsageError(f"Did you mean {meant}? If not, say which model it is, as in '{name}: model={model}'.")
 
 
 def _merged(common: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
