@@ -10,7 +10,7 @@ from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from framesift.cli.commands import compare, exchange, extract, qa, report, sample, search, stores, weights
 from framesift.cli.console import messages
@@ -19,6 +19,13 @@ from framesift.schemas.errors import UsageError, WrongPlaceError
 from framesift.schemas.io import printable
 
 INTERRUPTED = 130
+
+
+class _Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Typer would add braces, brackets and dots to those that the metavars have."""
+        arguments = (each for each in self.params if each.param_type_name == "argument")
+        return [*(each.metavar or each.get_usage_pieces(ctx)[0] for each in arguments), "[OPTIONS]"]
 
 
 class _Commands(TyperGroup):
@@ -54,11 +61,12 @@ for function in (
     qa.train, qa.evaluate, qa.predict, qa.ask, compare.compare, exchange.export, exchange.import_, report.report, demo,
 ):  # fmt: skip
     others.command(function.__name__.rstrip("_"))(function)
-for command in (*extract.app.registered_commands, *others.registered_commands):
-    command.short_help = str(command.callback.__doc__).partition(".")[0] + "."  # which the list wraps, and doesn't cut
 questions = typer.Typer(cls=_Commands, help="Work with question tables.", no_args_is_help=True)
 questions.command("import")(qa.import_)
 app.add_typer(questions, name="questions")
+for command in (*extract.app.registered_commands, *others.registered_commands, *questions.registered_commands):
+    command.short_help = str(command.callback.__doc__).partition(".")[0] + "."  # which the list wraps, and doesn't cut
+    command.cls = _Command
 
 
 @app.callback(invoke_without_command=True)
@@ -102,5 +110,4 @@ def _usage(words: list[str]) -> str:
     for word in words:
         if word in getattr(command, "commands", ()):
             command, names = command.commands[word], [*names, word]
-    arguments = (parameter for parameter in command.params if parameter.param_type_name == "argument")
-    return " ".join([*names, *(argument.metavar or argument.name.upper() for argument in arguments)])
+    return " ".join([*names, *command.collect_usage_pieces(command.context_class(command))])

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A feature store: a path or a URL.")]
-QuestionsArgument = Annotated[str, Argument(metavar="QUESTIONS", help="A table as CSV, JSON Lines or Parquet.")]
+QuestionsArgument = Annotated[str, Argument(metavar="QUESTIONS", help="A table as CSV, Excel, JSON or Parquet.")]
 RunArgument = Annotated[str, Argument(metavar="RUN_DIR", help="The folder of a training run.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 FrameFolders = Annotated[

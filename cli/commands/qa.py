@@ -51,7 +51,7 @@ def train(
 def evaluate(
     run_dir: flags.RunArgument,
     store: flags.StoreArgument,
-    questions: Annotated[str | None, Argument(metavar="QUESTIONS", help="A table; by default the run's own.")] = None,
+    questions: Annotated[str | None, Argument(metavar="[QUESTIONS]", help="A table; by default the run's own.")] = None,
     split: Annotated[str, Option(help="train, val, test or all.")] = "test",
     predictions: Annotated[str | None, Option(metavar="FILE", help="Write each answer to a .csv or .jsonl.")] = None,
     skip_missing: flags.SkipMissing = False,
@@ -96,7 +96,7 @@ def ask(
     run_dir: flags.RunArgument,
     video: Annotated[str, Argument(metavar="VIDEO", help="Any video file, or with --store its id.")],
     questions: Annotated[
-        list[str] | None, Argument(metavar="QUESTION...", help="Each in quotes. A classifier takes none.")
+        list[str] | None, Argument(metavar="[QUESTION...]", help="Each in quotes. A classifier takes none.")
     ] = None,
     store: Annotated[
         str | None, Option("--store", metavar="STORE", help="Read the video's features from here.")

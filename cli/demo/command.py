@@ -22,7 +22,7 @@ MARKER = ".framesift_demo"
 
 
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put everything.")] = Path("framesift-demo"),
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put everything.")] = Path("framesift-demo"),
 ) -> None:
     """Make a small labelled collection, extract, train, evaluate, ask, plot and report."""
     from framesift.cli.commands.qa_text import describe_report, training_progress

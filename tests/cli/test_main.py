@@ -24,6 +24,9 @@ def test_the_version_and_each_commands_short_help(framesift):
     for names in {names for names, _ in flags_of(typer.main.get_command(app))}:
         status, out, _ = framesift(*names, "-h")
         assert (status, out) == (0, framesift(*names, "--help")[1]) and f" {' '.join(names)} " in out
+        usage = out.partition("\n\n")[0]
+        assert not any(doubled in usage for doubled in ("{", "[[", "......"))
+    assert "search STORE [TEXT] [OPTIONS]" in framesift("search", "-h")[1]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

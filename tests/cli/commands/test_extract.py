@@ -39,7 +39,7 @@ def test_extract_info_and_verify(framesift, tiny, tmp_path):
         ("extract videos store --appearance none --motion-weights gone.pth", 1, "--recipe quick"),
         ("extract videos store --appearance none --motion-weights videos/v00.mp4", 1, "not a file of weights"),
         ("info videos", 1, "not a framesift store.\nUsage: framesift info STORE"),
-        ("evaluate videos store", 1, "Usage: framesift evaluate RUN_DIR STORE QUESTIONS"),
+        ("evaluate videos store", 1, "Usage: framesift evaluate RUN_DIR STORE [QUESTIONS]"),
         ("extract videos store --skip-missing", 2, "is for --from"),
         ("info store", 1, "no store at"),
         ("sample nowhere.mp4", 1, "does not exist"),
