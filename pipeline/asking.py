@@ -10,6 +10,7 @@ from framesift.models.qa.data.finder import Finder
 from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.scoring.answers import Answer, answer, pose
 from framesift.schemas import FramesiftError, Store, UnknownVideoError, VideoFeatures
+from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.io import Location, redact
 from framesift.schemas.recipe import IMPORTED
 from framesift.schemas.store.reader import as_store
@@ -67,4 +68,7 @@ def _extracted(run: Run, video: Location, device: str, frame_folders: float | No
         )
     from framesift.pipeline.worker.extractor import extract_video  # a stored video does without decoders and backbones
 
-    return extract_video(video, run.recipe, device, frame_folders=frame_folders)
+    try:
+        return extract_video(video, run.recipe, device, frame_folders=frame_folders)
+    except WrongPlaceError as error:
+        raise WrongPlaceError(f"{error} For a stored video, give --store STORE.") from None

@@ -66,7 +66,7 @@ def extract(
     start, folder = time.perf_counter(), Folder(store)
     if (videos is None) == (options.get("regenerate_from") is None):
         raise UsageError("Give either videos or a store to regenerate from.")
-    inputs = [videos] if isinstance(videos, str | os.PathLike) else list(videos or ())
+    inputs = [videos] if isinstance(videos, str | os.PathLike) else [] if videos is None else list(videos)
     runner = choose_runner(beam_args, gpu, folder)
     options = runner.adapt(checked(options, folder))
     if dry_run:

@@ -20,8 +20,9 @@ from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.sources import at_rate
 from framesift.schemas import BadVideoError, FramesiftError
 from framesift.schemas.features import evenly
+from framesift.schemas.flags import plain
 from framesift.schemas.io import Location, absolute
-from framesift.schemas.recipe import DEFAULT_SAMPLER, MAX_SAMPLES, Sampler
+from framesift.schemas.recipe import DEFAULT_SAMPLER, MAX_SAMPLES, CountedKind, Sampler
 
 PICKED = {"picked": Need((0,), None)}
 PIECE = 8  # pictures at their full size
@@ -49,8 +50,11 @@ class Sampling:
 
 def sample_video(
     video: Location,
-    sampler: Sampler | None = None,
+    sampler: Sampler | CountedKind | None = None,
     *,
+    samples: int | None = None,
+    fps: float | None = None,
+    stride: int | None = None,
     pictures: bool | int = True,
     curve: bool = False,
     frames: Location | None = None,
@@ -61,8 +65,10 @@ def sample_video(
     `pictures` may be the most to keep, which is otherwise 256. `frames` is a folder to save them all in. `curve`
     decodes every frame even for a sampler that skips some, so that there are differences to draw.
     """
+    base, kind = (sampler, None) if isinstance(sampler, Sampler) else (DEFAULT_SAMPLER, sampler)
+    sampler = base.changed(plain({"sampler": kind, "samples": samples, "fps": fps, "stride": stride}))
     with _fetched(video, frame_folders) as footage:
-        return sample_file(footage, sampler or DEFAULT_SAMPLER, pictures, curve, frames)
+        return sample_file(footage, sampler, pictures, curve, frames)
 
 
 def pictures_at(video: Location, frame_index: Sequence[int], frame_folders: float | None = None) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """Options are listed once, as a TypedDict of `Annotated[type, Flag]`: for Python's keywords and a command's flags."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from msgspec import NODEFAULT
@@ -21,3 +22,8 @@ def declared(options: type) -> dict[str, tuple[Any, Flag]]:
 
 def _first_type(kind: Any) -> Any:
     return get_args(kind)[0] if get_args(kind) and get_origin(kind) is not Literal else kind
+
+
+def plain(options: Mapping[str, Any]) -> Any:
+    """With Python's own numbers in the place of NumPy's, which a sweep or a DataFrame hands out."""
+    return {name: value.item() if getattr(value, "ndim", None) == 0 else value for name, value in options.items()}

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import UNSET, Meta, defstruct
 
 from framesift.schemas import FramesiftError, UsageError
-from framesift.schemas.flags import Flag, declared
+from framesift.schemas.flags import Flag, declared, plain
 from framesift.schemas.io import Location
 from framesift.schemas.recipe import MAX_SAMPLES
 
@@ -108,13 +108,13 @@ def model_class(name: str) -> type["QaModel"]:
 
 def resolve_settings(given: Mapping[str, Any], saved: TrainingSettings | None = None) -> TrainingSettings:
     """What is not given, or is None, comes from the saved settings, or else from the model's defaults."""
-    given = {name: value for name, value in given.items() if value is not None}
+    given = {name: value for name, value in plain(given).items() if value is not None}
     name = str(given.get("model", saved.model if saved else "mstr"))
     model = model_class(name)
     base = msgspec.to_builtins(saved) if saved and saved.model == name else {**model.defaults, "options": {}}
     changes = {key: text.lower() if isinstance(text, str) else text for key, text in given.get("options", {}).items()}
     try:
-        options = msgspec.convert(base["options"] | changes, model.Options, strict=False)
+        options = msgspec.convert(base["options"] | plain(changes), model.Options, strict=False)
     except msgspec.ValidationError as error:
         names = ", ".join(model.Options.__struct_fields__)
         raise UsageError(f"Wrong option for {name}: {_reworded(error)}. Its options are {names}.") from error

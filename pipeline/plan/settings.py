@@ -8,6 +8,7 @@ from framesift.models.recipes.resolver import resolve_recipe
 from framesift.pipeline.inputs.frame_folders.rates import check_rate
 from framesift.pipeline.plan.options import ExtractOptions, FeatureOptions
 from framesift.schemas import FramesiftError, UsageError
+from framesift.schemas.flags import plain
 from framesift.schemas.io import Folder
 from framesift.schemas.recipe import Recipe, RecipeChanges
 from framesift.schemas.store.header import MAX_SHARD_SIZE, Header, Precision, find_header, read_header
@@ -33,7 +34,7 @@ class WorkerSettings:
 
 def checked(options: ExtractOptions, store: Folder) -> ExtractOptions:
     """With places in full, so that they mean the same to a worker."""
-    check_names(options, ExtractOptions)
+    check_names(options := plain(options), ExtractOptions)
     if (size := options.get("shard_size")) is not None and not 1 <= size <= MAX_SHARD_SIZE:
         raise UsageError(f"--shard-size must be from 1 to {MAX_SHARD_SIZE}.")
     if (earlier := options.get("regenerate_from")) is None:
@@ -72,7 +73,7 @@ def settings_for(store: Folder, options: ExtractOptions) -> WorkerSettings:
 def settings_from(
     options: ExtractOptions, known: Recipe | None = None, header: Header | None = None, offline: bool = False
 ) -> WorkerSettings:
-    changes = {name: value for name, value in options.items() if name in RecipeChanges.__annotations__}
+    changes = {name: value for name, value in plain(options).items() if name in RecipeChanges.__annotations__}
     base = options.get("recipe")
     if header and base is None and all(value is None for value in changes.values()):
         recipe = header.recipe  # resolving it would build a network of timm's or the user's, even with nothing to do

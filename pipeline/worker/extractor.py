@@ -10,6 +10,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from framesift.models.recipes.resolver import resolve_recipe
 from framesift.models.runtime.tuning import fastest_precision
 from framesift.pipeline.decoding.corrections.versions import DECODING_VERSION, OutdatedError
 from framesift.pipeline.decoding.passes.seeking import MisledError
@@ -171,9 +172,10 @@ class Extractor:
 
 
 def extract_video(
-    video: Location, recipe: Recipe, device: str = "auto", *, frame_folders: float | None = None
+    video: Location, recipe: Recipe | Location, device: str = "auto", *, frame_folders: float | None = None
 ) -> VideoFeatures:
     """One video's features, with no store. In float32, since tuning costs more than one video saves."""
+    recipe = recipe if isinstance(recipe, Recipe) else resolve_recipe(recipe, {})
     with Extractor(WorkerSettings(recipe, device, "float32", frame_folders=frame_folders)) as extractor:
         outcome = extractor.submit_file(video).result()
     if outcome.features is None:

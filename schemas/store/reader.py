@@ -64,6 +64,10 @@ class Store(Mapping[str, VideoFeatures]):
     def __repr__(self) -> str:
         return f"<Store {self.folder}: {len(self)} videos>"
 
+    def __fspath__(self) -> str:
+        """An open store will do wherever its location does."""
+        return self.folder.url
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_readers": {}, "_pages": {}}
 
@@ -94,6 +98,8 @@ class Store(Mapping[str, VideoFeatures]):
 
     def resolve(self, name: str) -> str:
         """The id that an id, an id without its extension, a file name or a stem stands for."""
+        if not isinstance(name, str):
+            raise UnknownVideoError(f"A store is read by a video's id, not by {name!r}. `list(store)` gives the ids.")
         matches = self._matches(name)
         if len(matches) == 1:
             return matches[0]
@@ -102,7 +108,7 @@ class Store(Mapping[str, VideoFeatures]):
         for record in self.index.stream(*ABSENT):
             if name in short_names(record.id):
                 raise UnknownVideoError(absence_of(record))
-        raise UnknownVideoError(f"{self.folder} has no video {name!r}")
+        raise UnknownVideoError(f"{self.folder} has no video {name!r}. `framesift ls` shows the ids.")
 
     def record(self, name: str) -> Record:
         """What the index knows of a stored video: its source, content hash, frame count and so on."""

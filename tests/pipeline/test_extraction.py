@@ -29,11 +29,23 @@ def contents(folder):
 
 
 def test_each_video_gets_its_own_features(videos, expected, tiny):
-    alone = extract_video(videos / "v03.mp4", resolve_recipe(tiny, {}))
+    alone = extract_video(videos / "v03.mp4", tiny)
     errors = [np.abs(video.appearance - alone.appearance).mean() for video in expected.values()]
     assert np.argmin(errors) == 3
     assert alone.appearance.shape == (4, 2, 2, 512) and alone.motion.shape == (4, 512)
     assert np.array_equal(alone.frame_index, expected["v03.mp4"].frame_index)
+
+
+def test_what_a_notebook_has_at_hand_will_do(videos, tiny, tmp_path):
+    """NumPy's numbers and arrays, and an open store."""
+    files = np.array([str(videos / "v00.mp4"), str(videos / "v01.mp4")])
+    extract(files, tmp_path / "store", recipe=tiny, motion="none", samples=np.int64(2), shard_size=np.int32(2))
+    store = open_store(tmp_path / "store")
+    assert extract(files, store, grid=np.int64(2)).already_stored == 2
+    picked = sample_video(files[0], store.recipe.sampler.kind, samples=np.int64(2), pictures=False).frame_index
+    assert len(picked) == 2 and np.array_equal(picked, store["v00"].frame_index)
+    with pytest.raises(KeyError, match="list.store."):
+        store[0]
 
 
 def test_a_sampler_may_pick_any_number_of_points(videos, tiny, monkeypatch):

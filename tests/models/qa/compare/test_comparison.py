@@ -1,3 +1,4 @@
+import json
 import shutil
 from itertools import product
 from pathlib import Path
@@ -161,3 +162,21 @@ def test_a_process_that_dies_stops_the_comparison(small_store, tmp_path, monkeyp
     monkeypatch.setattr("sys.executable", shutil.which("false"))
     with pytest.raises(FramesiftError, match="Variant 'full': Its process died"):
         compare(small_store, QUESTIONS, tmp_path, {"full": {}}, **BRIEF)
+
+
+@pytest.mark.parametrize("variants", [["Blind"], {"blind": {}}, {"BLIND": {"epochs": 1}}])
+def test_a_variant_that_is_named_after_a_model_is_that_model(small_store, tmp_path, variants):
+    (row,) = compare(small_store, QUESTIONS, tmp_path, variants, seeds=1, **BRIEF).variants
+    assert open_run(row.runs[0]).settings.model == "blind"
+
+
+@pytest.mark.parametrize(("name", "meant"), [("tmfc", "tmcf"), ("Algined", "aligned")])
+def test_a_misspelt_model_is_not_trained_as_another(again, name, meant):
+    with pytest.raises(UsageError, match=f"Did you mean {meant}"):
+        again({name: {}})
+
+
+def test_numpys_numbers_are_the_same_settings(again):
+    sweep = VARIANTS | {"TMCF": {"learning_rate": np.float64(0.001), "size": np.int64(16)}}
+    comparison, epochs = again(sweep, seeds=np.arange(2), epochs=np.int64(2))
+    assert not epochs and json.loads(json.dumps(comparison.summary()))["seeds"] == [0, 1]
