@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -33,9 +33,9 @@ class Sampling:
     frames: int
     frame_index: np.ndarray
     timestamp: np.ndarray
-    differences: np.ndarray  # between frames j and j + 1, as the sampler measures them; none if frames were skipped
-    saliency: np.ndarray  # the curve that it makes of them
-    pictures: list[np.ndarray]  # the picked frames, upright RGB; of a long timeline, those of the samples in `pictured`
+    differences: np.ndarray = field(repr=False)  # the sampler's, between frames j and j + 1; none if it skipped frames
+    saliency: np.ndarray = field(repr=False)  # the curve that it makes of them
+    pictures: list[np.ndarray] = field(repr=False)  # upright RGB; of a long timeline, the samples in `pictured`
 
     @property
     def pictured(self) -> np.ndarray:

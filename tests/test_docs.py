@@ -16,7 +16,7 @@ from framesift.cli.main import app, main
 from framesift.models import register_backbone
 from framesift.models.recipes import resolver
 from framesift.models.recipes.drafts import StreamDraft
-from framesift.schemas import Sampler
+from framesift.schemas import Sampler, open_store
 from tests.archives import files_in, write_archive, write_frames
 from tests.hf_models import write_siglip
 from tests.videos import footage, write_collection
@@ -117,6 +117,7 @@ def test_features_for_another_project(balls, monkeypatch, capsys):
     run_commands(monkeypatch, "other-projects.md")
     run_python("other-projects.md")
     assert blocks("other-projects.md", "text")[0].replace("2048", "32") in capsys.readouterr().out
+    assert open_store("resnet.zarr").recipe.streams["appearance"].grid == 1
     assert Path("frozenbilm/appearance.pth").exists()
     assert np.load("moment_detr/appearance/v00.npz")["features"].shape == (5, 32)
     assert np.load("actionformer/motion/v00.npy").shape == (30, 32)
