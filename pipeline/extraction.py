@@ -5,7 +5,6 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Unpack
@@ -16,13 +15,13 @@ from framesift.pipeline.plan.jobs import finish_job, start_job
 from framesift.pipeline.plan.options import ExtractOptions
 from framesift.pipeline.plan.settings import WorkerSettings, checked, settings_for
 from framesift.pipeline.plan.work import JobPlan, list_videos, make_plan
-from framesift.schemas import FramesiftError, Record, UsageError
+from framesift.schemas import Record, UsageError
 from framesift.schemas.io import Folder, Location
 from framesift.schemas.store.index import Index, read_index
 from framesift.schemas.store.writing.removals import removed_ids
 
 if TYPE_CHECKING:  # these import torch, which takes longer than all of a job with nothing to do
-    from framesift.pipeline.worker.extractor import Extractor
+    from framesift.pipeline.beam.cluster.launcher import Cluster
     from framesift.pipeline.worker.trial import Estimate
 
 
@@ -63,47 +62,32 @@ def extract(
     Each option is the `framesift extract` flag of that name. With `regenerate_from`, `videos` is None.
     A bad video is in the report; any other failure raises `FramesiftError` or `OSError`.
     """
-    start, folder = time.perf_counter(), Folder(store)
+    meter, folder = _Meter(on_progress), Folder(store)
     if (videos is None) == (options.get("regenerate_from") is None):
         raise UsageError("Give either videos or a store to regenerate from.")
     inputs = [videos] if isinstance(videos, str | os.PathLike) else [] if videos is None else list(videos)
     runner = choose_runner(beam_args, gpu, folder)
-    options = runner.adapt(checked(options, folder))
-    if dry_run:
-        return _dry_run(runner, folder, inputs, options, start)
-    if runner.is_dry_run:
+    options = runner.with_device(checked(options, folder))
+    if runner.is_dry_run and not dry_run:
         return Report(dry_run=checks.dry_run(runner, folder, inputs, options))
     checks.check_request(runner, folder, inputs, options)
 
-    with runner.connect() as cluster:
-        # List and plan. Nothing is written until the inputs, the recipe, the weights and the workers have proved good.
-        settings, plan = _planned(folder, inputs, options)
-        tally = _ProgressTally(on_progress)
-        with _extractor(settings, tally) if plan.todo and runner.is_in_process else nullcontext() as extractor:
-            precision = extractor.load_networks() if extractor else checks.check_work(runner, settings, plan)
-            if cluster:
-                precision = cluster.check(settings, plan)
-            job, plan = start_job(
-                folder, plan, settings, precision, options.get("shard_size"), cluster.pieces if cluster else 1
-            )
-
-            # Run.
-            if watched := extractor or (cluster if job.has_work else None):
-                watched.spent("starting", time.perf_counter() - start)
-                tally.start(len(plan.todo))
-            is_run = job.has_work or runner.is_template  # Dataflow fails a launch that leaves no job
-            if is_run and cluster:
-                cluster.run(job, tally.add)
-            elif is_run:
-                run_job(runner, job, extractor)
-    if job.has_work and not runner.waits:
-        return _report(plan, plan.index, start, {}, submitted=len(plan.todo))
-
-    # Publish. A job that runs elsewhere has done that itself, since it may outlive this process.
-    index = read_index(folder) if is_run and not watched else finish_job(job)
-    if left := [video for video in index.stream("pending") if video.job == job.number]:
-        raise FramesiftError(f"The job ended with {len(left)} videos still pending. Run the same command again.")
-    return _report(plan, index, start, dict(watched.seconds) if watched else {})
+    if dry_run:
+        report = _estimate(runner, folder, inputs, options, meter)
+    else:
+        # Nothing is written until the inputs, the recipe, the weights and the workers have proved good.
+        with runner.connect() as cluster:
+            settings, plan = _planned(folder, inputs, options)
+            if not plan.todo and not runner.is_template:  # Dataflow fails a launch that leaves no job
+                job, plan = start_job(folder, plan, settings)  # which still notes files that have moved
+                report = _report(plan, finish_job(job))
+            elif runner.is_in_process:
+                report = _run_here(runner, folder, settings, plan, meter)
+            elif cluster:
+                report = _run_on_cluster(cluster, folder, settings, plan, meter)
+            else:
+                report = _submit(runner, folder, settings, plan)
+    return dataclasses.replace(report, seconds=meter.seconds)
 
 
 def _planned(store: Folder, videos: list[Location], options: ExtractOptions) -> tuple[WorkerSettings, JobPlan]:
@@ -112,47 +96,85 @@ def _planned(store: Folder, videos: list[Location], options: ExtractOptions) -> 
     return settings, make_plan(collection, store, options)
 
 
-def _extractor(settings: WorkerSettings, tally: "_ProgressTally") -> "Extractor":
+def _run_here(runner: Runner, store: Folder, settings: WorkerSettings, plan: JobPlan, meter: "_Meter") -> Report:
     from framesift.pipeline.worker.extractor import Extractor
 
-    return Extractor(settings, tally.add)
+    with Extractor(settings, meter.count) as extractor:
+        job, plan = start_job(store, plan, settings, extractor.load_networks())
+        extractor.spent("starting", meter.seconds)
+        meter.expect(len(plan.todo))
+        run_job(runner, job, extractor)
+    return dataclasses.replace(_report(plan, finish_job(job)), stage_seconds=dict(extractor.seconds))
 
 
-def _dry_run(runner: Runner, store: Folder, videos: list[Location], options: ExtractOptions, start: float) -> Report:
+def _run_on_cluster(
+    cluster: "Cluster", store: Folder, settings: WorkerSettings, plan: JobPlan, meter: "_Meter"
+) -> Report:
+    checks.check_weights(settings.recipe)
+    job, plan = cluster.start_job(store, plan, settings)
+    cluster.seconds["starting"] = meter.seconds
+    meter.expect(len(plan.todo))
+    cluster.run(job, meter.count)
+    return dataclasses.replace(_report(plan, finish_job(job)), stage_seconds=dict(cluster.seconds))
+
+
+def _submit(runner: Runner, store: Folder, settings: WorkerSettings, plan: JobPlan) -> Report:
+    """To workers that Beam starts, as on Dataflow. They tell us no progress, and may outlive this process."""
+    if plan.todo:
+        checks.check_work(runner, settings, plan)
+    job, plan = start_job(store, plan, settings, checks.expected_precision(runner, settings.device))
+    run_job(runner, job)
+    if runner.waits:
+        return _report(plan, finish_job(job))
+    return dataclasses.replace(_report(plan, read_index(store), has_run=False), submitted=len(plan.todo))
+
+
+def _estimate(
+    runner: Runner, store: Folder, videos: list[Location], options: ExtractOptions, meter: "_Meter"
+) -> Report:
     from framesift.pipeline.worker.trial import estimate
 
-    checks.check_request(runner, store, videos, options)
     settings, plan = _planned(store, videos, options if runner.is_local else options | {"device": "auto"})
-    planning = time.perf_counter() - start
+    planning = meter.seconds
     cost = estimate(plan, settings)
     cost = dataclasses.replace(cost, seconds=planning + (cost.seconds or 0) if runner.is_local else None)
-    return dataclasses.replace(_report(plan, plan.index, start, {}, cost.videos), submitted=0, estimate=cost)
+    return dataclasses.replace(_report(plan, plan.index, has_run=False), estimate=cost)
 
 
-def _report(plan: JobPlan, index: Index, start: float, stage_seconds: dict[str, float], submitted: int = 0) -> Report:
+def _report(plan: JobPlan, index: Index, has_run: bool = True) -> Report:
+    """Until the job has run, the videos that it is to do count as nothing, whatever became of them before."""
     reasons = index.rejections()
-    unstored = reasons.keys() | removed_ids(index) | plan.removed
-    ours = unstored.intersection(plan.ids) if unstored else set()
-    planned = ours.intersection(video.id for video in plan.todo) if ours else set()
-    settled = ours - planned if submitted else ours
-    rejected = {video_id: reason for video_id, reason in reasons.items() if video_id in settled}
-    counts = 0 if submitted else len(plan.todo) - len(planned), len(plan.ids) - len(plan.todo) - len(ours - planned)
-    seconds = time.perf_counter() - start
-    rejected = plan.collection.bad_archives | rejected
-    return Report(*counts, rejected, plan.collection.skipped, seconds, stage_seconds, submitted)
+    unstored = (reasons.keys() | removed_ids(index) | plan.removed).intersection(plan.ids)
+    passed_over = unstored.difference(video.id for video in plan.todo)
+    failed = unstored - passed_over
+    settled = unstored if has_run else passed_over
+    return Report(
+        extracted=len(plan.todo) - len(failed) if has_run else 0,
+        already_stored=len(plan.ids) - len(plan.todo) - len(passed_over),
+        rejected=plan.collection.bad_archives
+        | {video_id: reason for video_id, reason in reasons.items() if video_id in settled},
+        skipped=plan.collection.skipped,
+    )
 
 
-class _ProgressTally:
+class _Meter:
+    """The time since the call began, and its progress, which many threads add to."""
+
     def __init__(self, on_progress: Callable[[Progress], None] | None) -> None:
         self.on_progress = on_progress or (lambda progress: None)
+        self.began, self.total = time.perf_counter(), 0
         self.statuses: Counter[str] = Counter()
         self.counting = Lock()
 
-    def start(self, total: int) -> None:
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.began
+
+    def expect(self, total: int) -> None:
         self.total = total
         self.on_progress(Progress(0, 0, total))
 
-    def add(self, record: Record) -> None:
+    def count(self, record: Record) -> None:
         with self.counting:
             self.statuses[record.status] += 1
             self.on_progress(Progress(self.statuses.total(), self.statuses["rejected"], self.total))

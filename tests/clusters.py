@@ -14,8 +14,11 @@ import fsspec
 import psutil
 from distributed import Client, Scheduler, Worker
 
+from framesift.cli.main import main
+
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "framesift.pipeline.beam.cluster.connection", "zarr", "torch._dynamo"])
+BEAM_PARTS = ("framesift.pipeline.beam.cluster.connection", "framesift.pipeline.beam.transforms")
+PROCESSES.set_forkserver_preload([__name__, *BEAM_PARTS, "zarr", "timm", "s3fs"])
 LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
 
@@ -50,10 +53,7 @@ class DaskCluster:
             process.join()
 
     def start(self, function, *arguments, prepare=None):
-        """`prepare` is called first in the new process."""
-        process = PROCESSES.Process(target=_main, args=[self.log, dict(os.environ), prepare, function, arguments])
-        process.start()
-        self.processes.append(process)
+        self.processes.append(process := forked(self.log, function, *arguments, prepare=prepare))
         return process
 
     def add_workers(self, count=1, prepare=None, **options):
@@ -74,6 +74,18 @@ class DaskCluster:
 
     def decoders(self):
         return {name: psutil.Process(worker.pid).children() for name, worker in self.workers.items()}
+
+
+def forked(log, function, *arguments, prepare=None):
+    """A new process, whose output goes to `log`. `prepare` is called first in it."""
+    process = PROCESSES.Process(target=_main, args=[log, dict(os.environ), prepare, function, arguments])
+    process.start()
+    return process
+
+
+def run_command(*words):
+    sys.argv = ["framesift", *map(str, words)]
+    main()
 
 
 def _main(log, environment, prepare, function, arguments):

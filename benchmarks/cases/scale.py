@@ -99,7 +99,7 @@ def _step(step, place, count):
     if step == "plan":
         with _listing(place, count):
             plan = extraction.make_plan(extraction.list_videos(store, [place / "videos"], options), store, options)
-        extraction.start_job(store, plan, extraction.settings_for(store, options), "float32", None)
+        extraction.start_job(store, plan, extraction.settings_for(store, options))
     elif step == "commit":
         with mock.patch("os.fsync"):
             _commit(store, count)

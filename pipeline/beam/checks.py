@@ -25,25 +25,31 @@ def check_request(runner: Runner, store: Folder, videos: Sequence[Location], opt
     _refuse(_request_problems(runner, store, videos, options))
 
 
-def check_work(runner: Runner, settings: WorkerSettings, plan: JobPlan) -> Precision:
-    """Returns the precision to expect of the workers. Each checks it, and uses float32 if it must."""
-    if not plan.todo:
-        return "float32"
-    from framesift.models.backbones.weights import load_body
-    from framesift.models.hardware import resolve_devices
-    from framesift.models.runtime.tuning import fastest_precision
-
+def check_work(runner: Runner, settings: WorkerSettings, plan: JobPlan) -> None:
     if runner.is_dataflow:
         _refuse(_place_problems("video", (plan.private_urls.get(video.id, video.source) for video in plan.todo)))
         _refuse(_weight_problems(settings.recipe))
-    for name, stream in settings.recipe.streams.items():
+    check_weights(settings.recipe)
+    if runner.is_dataflow:
+        _refuse(_lost_weights(settings.recipe))
+
+
+def check_weights(recipe: Recipe) -> None:
+    """Fails unless they can be fetched, and fit their networks."""
+    from framesift.models.backbones.weights import load_body  # a job with nothing to do does without torch
+
+    for name, stream in recipe.streams.items():
         load_body(name, stream)
-        # That may have come from this machine's cache, which workers don't share.
-        if runner.is_dataflow and stream.weights.startswith(("http", "gs:", "s3:")) and not exists(stream.weights):
-            _refuse([f"Workers can't get {stream.weights}. Give a copy in a bucket as --{name}-weights."])
-    if runner.is_local:
-        return fastest_precision(resolve_devices(settings.device)[0])
-    return "float16" if settings.device.startswith("cuda") else "float32"
+
+
+def expected_precision(runner: Runner, device: str) -> Precision:
+    """Each worker checks it, and uses float32 if it must."""
+    if not runner.is_local:
+        return "float16" if device.startswith("cuda") else "float32"
+    from framesift.models.hardware import resolve_devices
+    from framesift.models.runtime.tuning import fastest_precision
+
+    return fastest_precision(resolve_devices(device)[0])
 
 
 def dry_run(runner: Runner, store: Folder, videos: Sequence[Location], options: ExtractOptions) -> dict[str, Any]:
@@ -105,3 +111,10 @@ def _weight_problems(recipe: Recipe) -> Iterator[str]:
             yield f"Workers wouldn't know {stream.network}. Install it in the image, with a {PLUG_INS} entry point."
         if stream.weights not in (RANDOM_WEIGHTS, OWN_WEIGHTS) and not stream.weights.startswith(IMAGE_FOLDER):
             yield from _place_problems(f"{name} weights", [stream.weights])
+
+
+def _lost_weights(recipe: Recipe) -> Iterator[str]:
+    """Those that only this machine's cache has, which workers don't share."""
+    for name, stream in recipe.streams.items():
+        if stream.weights.startswith(("http", "gs:", "s3:")) and not exists(stream.weights):
+            yield f"Workers can't get {stream.weights}. Give a copy in a bucket as --{name}-weights."

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from framesift.pipeline.beam.logs import silenced
 from framesift.pipeline.plan.jobs import Job
 from framesift.pipeline.plan.options import ExtractOptions
 from framesift.schemas import FramesiftError, UsageError
@@ -36,9 +37,10 @@ class Runner:
     has_gpu: bool = False
     waits: bool = True
 
-    def adapt(self, options: ExtractOptions) -> ExtractOptions:
+    def with_device(self, options: ExtractOptions) -> ExtractOptions:
         """A worker whose GPU is paid for but doesn't work must fail, not go on with its CPU."""
-        return options | {"device": "cuda"} if self.has_gpu and options.get("device", "auto") == "auto" else options
+        is_left_open = options.get("device", "auto") == "auto"
+        return options | {"device": "cuda"} if self.has_gpu and is_left_open else options
 
     def connect(self) -> AbstractContextManager["Cluster | None"]:
         if not self.is_dask:
@@ -95,27 +97,20 @@ def build_pipeline(runner: Runner, job: Job, extractor: "Extractor | None" = Non
     return pipeline
 
 
-def run_job(runner: Runner, job: Job, extractor: "Extractor | None") -> None:
+def run_job(runner: Runner, job: Job, extractor: "Extractor | None" = None) -> None:
     pipeline = build_pipeline(runner, job, extractor)
-    # Beam logs each error with a traceback before raising it, and adds its step's name to the message.
-    chatter = logging.getLogger("apache_beam.runners.common")
-    chatter.addFilter(silence := lambda record: False)
     try:
-        result = pipeline.run()
-        if runner.is_dataflow and result.has_job:
-            log.warning("Dataflow job %s goes on if you stop this command or log out.", result.job_id())
-        if runner.waits:
-            result.wait_until_finish()
+        with silenced("apache_beam.runners.common"):  # it logs each error with a traceback before raising it
+            result = pipeline.run()
+            if runner.is_dataflow and result.has_job:
+                log.warning("Dataflow job %s goes on if you stop this command or log out.", result.job_id())
+            if runner.waits:
+                result.wait_until_finish()
     except BaseException as error:
-        if runner.is_in_process or not isinstance(error, Exception):
-            raise _original(error) from None
-        cause = explain(error).strip().rpartition("\n")[2]  # a worker's error comes as the text of its traceback
+        # An error from this thread comes as a copy with its step's name added, and any other as its traceback's text.
+        if getattr(error, "_tagged_with_step", False) and error.__context__:
+            raise error.__context__ from None
+        if not isinstance(error, Exception):
+            raise
+        cause = explain(error).strip().rpartition("\n")[2]
         raise FramesiftError(f"The job failed: {cause}\nRun the same command again to resume it.") from error
-    finally:
-        chatter.removeFilter(silence)
-
-
-def _original(error: BaseException) -> BaseException:
-    while error.__context__ and "[while running " in str(error):
-        error = error.__context__
-    return error

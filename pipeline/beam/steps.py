@@ -20,8 +20,7 @@ from framesift.pipeline.worker.commits import Committer
 from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas import FramesiftError, Record
 from framesift.schemas.io import Folder
-from framesift.schemas.store.header import read_header
-from framesift.schemas.store.writing.writer import Outcome, StoreWriter
+from framesift.schemas.store.writing.writer import Outcome
 
 
 class _WithExtractor(beam.DoFn):
@@ -40,8 +39,9 @@ class _WithExtractor(beam.DoFn):
         """Beam's metrics work only in the bundle's own thread, so the extractor's times are collected here."""
         for record in records:
             beam.metrics.Metrics.counter("framesift", f"videos_{record.status}").inc()
-        for stage, milliseconds in self.borrowed.unreported_milliseconds().items() if self.borrowed else ():
-            beam.metrics.Metrics.counter("framesift", f"{stage}_ms").inc(milliseconds)
+        if self.borrowed:
+            for stage, milliseconds in self.borrowed.unreported_milliseconds().items():
+                beam.metrics.Metrics.counter("framesift", f"{stage}_ms").inc(milliseconds)
         return records
 
     def teardown(self) -> None:
@@ -56,7 +56,7 @@ class PlanJob(_WithExtractor):
     def process(self, paths: list[Any]) -> Iterator[Job]:
         settings, plan = plan_work(self.store, paths, self.options)
         precision = self.extractor(settings).load_networks() if plan.todo else "float32"
-        yield start_job(self.store, plan, settings, precision, self.options.get("shard_size"))[0]
+        yield start_job(self.store, plan, settings, precision)[0]
 
 
 def plan_work(store: Folder, paths: list[Any], options: ExtractOptions) -> tuple[WorkerSettings, JobPlan]:
@@ -73,7 +73,7 @@ class RunTasks(_WithExtractor):
     def process(self, element: tuple[Job, list[ShardTask]]) -> Iterable[Record]:
         job, tasks = element
         if self.committer is None:
-            self.committer = Committer(self.extractor(job.settings), StoreWriter(job.store, read_header(job.store)))
+            self.committer = Committer(self.extractor(job.settings), job.writer())
         return self.counted([record for task in tasks for record in self.committer.add(task)])
 
     def finish_bundle(self) -> Iterator[WindowedValue]:

@@ -8,7 +8,7 @@ import apache_beam as beam
 
 from framesift.pipeline.beam.sharing import SharedExtractor
 from framesift.pipeline.beam.steps import ExtractVideos, PlanJob, RunTasks
-from framesift.pipeline.plan.jobs import Job, ShardTask, finish_job, in_batches, read_tasks
+from framesift.pipeline.plan.jobs import Job, ShardTask, finish_job, grouped_by_file, read_tasks
 from framesift.pipeline.plan.options import ExtractOptions, FeatureOptions
 from framesift.pipeline.plan.settings import check_names, checked, settings_from
 from framesift.schemas import Recipe, UsageError
@@ -80,8 +80,8 @@ def _is_on_dask(values: beam.PCollection) -> bool:
 
 def _tasks(job: Job) -> Iterator[tuple[Job, list[ShardTask]]]:
     tasks = read_tasks(job.store, job.number, job.private_urls) if job.has_work else ()
-    light = dataclasses.replace(job, private_urls={})
-    return ((light, batch) for batch in in_batches(tasks))
+    without_urls = dataclasses.replace(job, private_urls={})  # each task has its own
+    return ((without_urls, group) for group in grouped_by_file(tasks))
 
 
 def _publish(job: Job, committed: int) -> None:

@@ -32,6 +32,9 @@ class Job:
     settings: WorkerSettings
     private_urls: dict[str, str]
 
+    def writer(self) -> StoreWriter:
+        return StoreWriter(self.store, read_header(self.store))
+
 
 @dataclass(frozen=True)
 class ShardTask:
@@ -44,19 +47,16 @@ class ShardTask:
 
 
 def start_job(
-    store: Folder,
-    plan: JobPlan,
-    settings: WorkerSettings,
-    precision: Precision,
-    shard_size: int | None,
-    pieces: int = 1,
+    store: Folder, plan: JobPlan, settings: WorkerSettings, precision: Precision = "float32", pieces: int = 1
 ) -> tuple[Job, JobPlan]:
-    """A job's first write. A new store gets `precision`. The plan is made anew if another job has got in between.
+    """A job's first write. The plan is made anew if another job has got in between.
 
-    Shards are left partly empty where full ones would make fewer tasks than `pieces`.
+    `precision` counts where the settings leave it open. Shards are left partly empty where full ones would make
+    fewer tasks than `pieces`.
     """
-    settings = dataclasses.replace(settings, precision=settings.precision or precision)
-    wanted = Header(settings.recipe, settings.precision or precision, shard_size or SHARD_SIZE)
+    precision, shard_size = settings.precision or precision, plan.options.get("shard_size")
+    settings = dataclasses.replace(settings, precision=precision)
+    wanted = Header(settings.recipe, precision, shard_size or SHARD_SIZE)
     header = find_header(store) or create_header(store, wanted)
     if header.recipe.differences(settings.recipe) or shard_size not in (None, header.shard_size):
         raise FramesiftError(f"Another job has just created {store} with other settings. Run again.")
@@ -96,23 +96,25 @@ def read_tasks(store: Folder, job: int, private_urls: Mapping[str, str]) -> Iter
             yield ShardTask(job, shard, videos, urls)
 
 
-def in_batches(tasks: Iterable[ShardTask], most: float = math.inf) -> Iterator[list[ShardTask]]:
-    """What goes to one worker: a task, or all that a file with more clips than a shard holds has been spread over."""
-    batch: list[ShardTask] = []
+def grouped_by_file(tasks: Iterable[ShardTask], most: float = math.inf) -> Iterator[list[ShardTask]]:
+    """What goes to one worker: a task, or up to `most` of those that one file's clips have been spread over."""
+    group: list[ShardTask] = []
     for task in tasks:
         file, span = split_clip(task.videos[0].source)
-        if batch and not (span and file == file_of(batch[-1].videos[-1].source) and len(batch) < most):
-            yield batch
-            batch = []
-        batch.append(task)
-    if batch:
-        yield batch
+        continues_file = group and span and file == file_of(group[-1].videos[-1].source)
+        if group and (not continues_file or len(group) >= most):
+            yield group
+            group = []
+        group.append(task)
+    if group:
+        yield group
 
 
 def finish_job(job: Job) -> Index:
-    """Updates what plain readers go by, and fails if any video is left through no fault of its own."""
-    index = StoreWriter(job.store, read_header(job.store)).publish()
-    if failed := [video for video in index.stream("pending") if video.job == job.number and video.reason]:
+    """Updates what plain readers go by, and fails if any of the job's videos is still pending."""
+    index = job.writer().publish()
+    left = [video for video in index.stream("pending") if video.job == job.number]
+    if failed := [video for video in left if video.reason]:
         examples = "".join(f"\n  {video.source}: {video.reason}" for video in failed[:10])
         stored, rejected = (index.count(status) for status in ("stored", "rejected"))
         way_out = "add --skip-missing" if job.settings.earlier_store else "take it out of its folder or list"
@@ -121,6 +123,8 @@ def finish_job(job: Job) -> Index:
             f"The others are done: the store has {stored} stored and {rejected} rejected (see `framesift info`).\n"
             f"Put the cause right and run the same command again. If a video is gone for good, {way_out}."
         )
+    if left:
+        raise FramesiftError(f"The job ended with {len(left)} videos still pending. Run the same command again.")
     return index
 
 

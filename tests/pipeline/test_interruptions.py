@@ -4,7 +4,6 @@ import os
 import random
 import shutil
 import signal
-import subprocess
 import sys
 import time
 
@@ -14,6 +13,7 @@ import pytest
 
 from framesift.pipeline import extract
 from framesift.schemas import open_store, verify
+from tests.clusters import forked, run_command
 from tests.pipeline.conftest import assert_same
 
 COPIES = 20
@@ -28,25 +28,34 @@ def many(videos, expected):
     return {path.name: expected[path.name[-7:]] for path in videos.iterdir()}
 
 
+def run_afresh(*words):
+    os.execv(sys.executable, [sys.executable, "-m", "framesift.cli", *words])
+
+
 @pytest.fixture
 def launch(videos, tiny, tmp_path):
     jobs = []
 
-    def launch():
-        """Returns as soon as the job has made its first commit."""
-        log, command = tmp_path / "store/log", [sys.executable, "-m", "framesift.cli", "extract"]
+    def launch(how=run_command):
+        """Returns as soon as the job has made its first commit. Its messages go to the file `output`."""
+        log, output = tmp_path / "store/log", tmp_path / "output"
         before = len(list(log.glob("*-*.parquet")))
-        arguments = [videos, tmp_path / "store", "--recipe", tiny, "--shard-size", "3"]
-        jobs.append(job := psutil.Popen([*command, *arguments], start_new_session=True, stderr=subprocess.PIPE))
+        arguments = ["extract", videos, tmp_path / "store", "--recipe", tiny, "--shard-size", "3"]
+        jobs.append(job := forked(output, how, *arguments, prepare=os.setsid))
         while len(list(log.glob("*-*.parquet"))) == before:
-            assert job.poll() is None, job.stderr.read()
+            assert job.is_alive(), output.read_text()
             time.sleep(0.005)
         return job
 
     yield launch
     for job in jobs:
-        if job.poll() is None:
-            job.kill()
+        job.kill()
+
+
+def status_of(job):
+    job.join(120)
+    assert not job.is_alive()
+    return job.exitcode
 
 
 def assert_gone(processes):
@@ -65,16 +74,16 @@ def assert_gone(processes):
 def test_kills_at_random_moments_lose_no_commit(launch, many, videos, tmp_path):
     store, moments, rows = tmp_path / "store", random.Random(7), {}
     for stop in ("kill the job alone", "Ctrl-C", "kill all"):
-        job = launch()
+        job = launch(run_afresh if stop == "Ctrl-C" else run_command)  # a forked one skips Python's own shutdown
         time.sleep(moments.uniform(0, 0.1))
-        decoders = job.children()
+        decoders = psutil.Process(job.pid).children()
         if stop == "kill the job alone":
             job.kill()
         else:
             os.killpg(job.pid, signal.SIGINT if stop == "Ctrl-C" else signal.SIGKILL)
-        assert job.wait(30) != 0 and decoders
+        assert status_of(job) != 0 and decoders
         assert_gone(decoders)
-        assert b"Traceback" not in job.stderr.read()
+        assert "Traceback" not in (tmp_path / "output").read_text()
 
         partial = open_store(store)
         assert_same(store, {video_id: many[video_id] for video_id in partial})
@@ -91,7 +100,7 @@ def test_a_frozen_job_blocks_nobody_and_spoils_nothing_when_it_wakes(launch, man
     assert extract(videos, tmp_path / "store").extracted > 0
     rows = open_store(tmp_path / "store").index.where("stored")["row"].to_pylist()
     os.killpg(frozen.pid, signal.SIGCONT)
-    assert frozen.wait(60) == 0
+    assert status_of(frozen) == 0
     assert open_store(tmp_path / "store").index.where("stored")["row"].to_pylist() == rows
     assert_same(tmp_path / "store", many)
     assert verify(tmp_path / "store").is_sound
@@ -112,6 +121,6 @@ def test_two_jobs_add_to_one_store_while_it_is_read(launch, many, videos, tmp_pa
 
     extract(tmp_path / "top", tmp_path / "store", on_progress=read)
     assert 0 < min(seen) < len(many)
-    assert job.wait() == 0
+    assert status_of(job) == 0
     assert_same(tmp_path / "store", everything)
     assert verify(tmp_path / "store").is_sound

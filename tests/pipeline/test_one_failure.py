@@ -25,8 +25,6 @@ from framesift.pipeline.worker.commits import Committer
 from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas import FramesiftError, open_store, verify
 from framesift.schemas.io import folder as folders
-from framesift.schemas.store.header import read_header
-from framesift.schemas.store.writing.writer import StoreWriter
 from tests.pipeline.conftest import assert_same
 from tests.schemas.store.test_reader import flip
 from tests.stores import random_streams, write_store
@@ -116,10 +114,9 @@ def test_extract(videos, store, expected, monkeypatch):
     shutil.copy(videos / "v03.mp4", videos / "new.mp4")
     (videos / "v01.mp4").write_bytes(b"")
 
-    def run_without_beam(
-        runner, job, extractor
-    ):  # which would take most of the time, and makes no storage call of its own
-        tasks = Committer(extractor, StoreWriter(job.store, read_header(job.store)))
+    def run_without_beam(runner, job, extractor):
+        """Beam would take most of the time, and makes no storage call of its own."""
+        tasks = Committer(extractor, job.writer())
         for task in read_tasks(job.store, job.number, {}):
             tasks.add(task)
         tasks.flush()
@@ -131,7 +128,7 @@ def test_extract(videos, store, expected, monkeypatch):
 
     header = open_store(store).header
     with Extractor(WorkerSettings(header.recipe, precision=header.precision)) as one:
-        monkeypatch.setattr(extraction, "_extractor", lambda settings, tally: nullcontext(one))
+        monkeypatch.setattr("framesift.pipeline.worker.extractor.Extractor", lambda *arguments: nullcontext(one))
         monkeypatch.setattr(extraction, "run_job", run_without_beam)
         kept = {video_id: video.streams for video_id, video in expected.items() if video_id != "v00.mp4"}
         with_each_failure(store, lambda: extract(videos, store), kept, check)

@@ -1,6 +1,5 @@
 """From Beam's --dask options to an open cluster."""
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,8 @@ from apache_beam.runners.dask.dask_runner import DaskOptions
 from distributed import Client
 
 from framesift.pipeline.beam.cluster.launcher import Cluster
+from framesift.pipeline.beam.cluster.workers import Workers
+from framesift.pipeline.beam.logs import silenced
 from framesift.schemas import FramesiftError, UsageError
 from framesift.schemas.io import explain, redact
 
@@ -40,10 +41,7 @@ def connected(options: PipelineOptions) -> Iterator[Cluster]:
     except (ValueError, TypeError, RuntimeError) as error:
         raise UsageError(f"Can't use the scheduler at {redact(address or file)} ({explain(error)}).") from None
     try:
-        yield Cluster(client, given.npartitions, timeout)
+        yield Cluster(Workers(client, timeout), given.npartitions)
     finally:
-        # Closing a client that is trying to connect again makes it log a traceback.
-        chatter = logging.getLogger("distributed.client")
-        chatter.addFilter(silence := lambda record: False)
-        client.close()
-        chatter.removeFilter(silence)
+        with silenced("distributed.client"):  # one that is trying to connect again would log a traceback
+            client.close()

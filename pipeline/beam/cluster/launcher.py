@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import math
 import time
-import uuid
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
@@ -20,81 +19,73 @@ from apache_beam.runners.dask.overrides import dask_overrides
 from distributed import Client, Future, KilledWorker, as_completed, futures_of
 from msgspec.structs import replace
 
-from framesift.pipeline.beam.cluster import visits
 from framesift.pipeline.beam.cluster.parcels import Parcel
-from framesift.pipeline.beam.cluster.workers import MORE_MEMORY, SCHEDULER_LOST, Workers
+from framesift.pipeline.beam.cluster.tasks import run_tasks
+from framesift.pipeline.beam.cluster.workers import LOOK_SECONDS, MORE_MEMORY, SCHEDULER_LOST, Workers
 from framesift.pipeline.beam.options import new_pipeline, parse_options
-from framesift.pipeline.plan.jobs import Job, in_batches, read_tasks
+from framesift.pipeline.plan.jobs import Job, grouped_by_file, read_tasks, start_job
 from framesift.pipeline.plan.settings import WorkerSettings
 from framesift.pipeline.plan.work import JobPlan
 from framesift.schemas import FramesiftError, Record
-from framesift.schemas.store.header import Precision
+from framesift.schemas.io import Folder
 
 log = logging.getLogger("framesift")
 
 PIECES_A_WORKER = 4
 FEWEST_PIECES = 32  # so that workers that join later find some
 VIDEOS_LOOKED_FOR = 4
-LOOK_SECONDS = 1.0
 RESUME = "Run the same command again to resume the job."
 
 
 class Cluster:
-    """For one job: `check`, then `run`."""
+    """For one job: `start_job`, then `run`."""
 
-    def __init__(
-        self,
-        client: Client,
-        pieces: int | None = None,
-        patience: float | None = None,  # seconds to wait while there is no worker
-        is_called_off: Callable[[], bool] = lambda: False,
-    ) -> None:
-        self.client, self.asked_pieces, self.is_called_off = client, pieces, is_called_off
-        self.patience = math.inf if patience is None else patience
-        self.pieces = 1
-        self.topic = f"framesift-{uuid.uuid4().hex}"  # under which workers send their news
+    def __init__(self, workers: Workers, pieces: int | None = None) -> None:
+        self.workers, self.client, self.pieces = workers, workers.client, pieces or 0
+        self.news: SimpleQueue[Any] = SimpleQueue()  # from the workers
+        self.counted: set[str] = set()  # a lost worker's videos are done again, but count once
         self.seconds: dict[str, float] = defaultdict(float)
+        self.loading_since: float | None = None  # until a first worker has its networks
 
-    def spent(self, stage: str, seconds: float) -> None:
-        self.seconds[stage] += seconds
-
-    def check(self, settings: WorkerSettings, plan: JobPlan) -> Precision:
-        """Waits for a first worker, refuses any that is unfit, and returns the precision that most would choose."""
-        if not plan.todo:
-            return "float32"
+    def start_job(self, store: Folder, plan: JobPlan, settings: WorkerSettings) -> tuple[Job, JobPlan]:
+        """Once there is a worker, and none is unfit. The job gets the precision that most of them would choose."""
         some = islice(plan.todo, 0, None, math.ceil(len(plan.todo) / VIDEOS_LOOKED_FOR))
         videos = [replace(video, source=plan.private_urls.get(video.id, video.source)) for video in some]
-        self.workers = Workers(self.client, Parcel((settings, videos)))
-        self._look()
-        self.pieces = self.asked_pieces or max(PIECES_A_WORKER * len(self.workers.shares), FEWEST_PIECES)
-        return mode(machine.precision for machine in self.workers.machines.values())
+        self.workers.check(settings, videos)
+        self.pieces = self.pieces or max(PIECES_A_WORKER * len(self.workers.shares), FEWEST_PIECES)
+        precision = mode(machine.precision for machine in self.workers.machines.values())
+        return start_job(store, plan, settings, precision, self.pieces)
 
     def run(self, job: Job, on_outcome: Callable[[Record], None] = lambda record: None) -> None:
-        self._look()
+        if not job.has_work:
+            return
+        self.workers.wait_for_one()
         log.warning("The cluster has %s.", self.workers)
-        self.job, self.started = Parcel(dataclasses.replace(job, private_urls={})), time.perf_counter()
-        self.on_outcome, self.counted, self.admitted = on_outcome, set[str](), set[str]()
-        self.news: SimpleQueue[Any] = SimpleQueue()
-        self.client.subscribe_topic(self.topic, lambda event: self.news.put(event[1]))
+        self.loading_since = time.perf_counter()
+        self.client.subscribe_topic(self.workers.topic, lambda event: self.news.put(event[1]))
+        parcel = Parcel(dataclasses.replace(job, private_urls={}))  # each task has its own
         futures: list[Future] = []
         try:
-            self._admit()
+            self.workers.admit(parcel)
             futures = self._submit(job)
-            self._watch(futures)
+            self._watch(futures, parcel, on_outcome)
         finally:
             if self.client.status == "running":
-                self._dismiss(futures)
-        self._read_news()
+                with suppress(OSError):  # a worker that this doesn't reach frees itself a little later
+                    self.client.cancel(futures)
+                    self.workers.dismiss()
+                    self.client.unsubscribe_topic(self.workers.topic)
+        self._read_news(on_outcome)
 
     def _submit(self, job: Job) -> list[Future]:
         """The tasks are listed here, because on this runner `Reshuffle` doesn't spread what a step fans out."""
         tasks = list(read_tasks(job.store, job.number, job.private_urls))
-        parcels = list(map(Parcel, in_batches(tasks, len(tasks) / self.pieces)))
+        parcels = list(map(Parcel, grouped_by_file(tasks, most=len(tasks) / self.pieces)))
         pipeline = new_pipeline(parse_options([]), _OnOpenClient(self.client))
-        pipeline | "Tasks" >> beam.Create(parcels) | "ExtractShards" >> beam.ParDo(visits.RunTasksOnVisit(self.topic))
+        pipeline | "Tasks" >> beam.Create(parcels) | "ExtractShards" >> beam.FlatMap(run_tasks, self.workers.topic)
         return pipeline.run(test_runner_api=False)
 
-    def _watch(self, futures: list[Future]) -> None:
+    def _watch(self, futures: list[Future], job: Parcel[Job], on_outcome: Callable[[Record], None]) -> None:
         finishing, next_look = as_completed(futures, loop=self.client.loop), 0.0
         while not finishing.is_empty():
             for future in finishing.next_batch(block=False):
@@ -102,58 +93,27 @@ class Cluster:
                     self.workers.look()  # an unfit worker that has just joined is the better explanation
                     raise _failure(future)
                 future.release()  # or Dask would run it again if its worker were lost
-            self._read_news()
+            self._read_news(on_outcome)
             if time.monotonic() >= next_look:
-                self._look()
-                self._admit()
+                self.workers.wait_for_one()
+                self.workers.admit(job)
                 next_look = time.monotonic() + LOOK_SECONDS
             time.sleep(0.05)
 
-    def _look(self) -> None:
-        """Returns when there is a worker."""
-        deadline, demand = time.monotonic() + self.patience, None
-        while True:
-            if self.is_called_off():
-                raise FramesiftError("The job has stopped.")
-            self.workers.look()
-            if self.workers.shares:
-                return
-            how = f"Start some with `dask worker {self.client.scheduler.address}`."
-            if time.monotonic() >= deadline:
-                raise FramesiftError(f"The cluster has had no workers for {self.patience:g} s. {how}")
-            if demand is None:
-                log.warning("Waiting for workers, since the cluster has none. %s", how)
-                demand = self.client.submit(int, pure=False)  # a cluster that adapts starts none without a task
-            time.sleep(LOOK_SECONDS)
-
-    def _admit(self) -> None:
-        shares = {worker: share for worker, share in self.workers.shares.items() if worker not in self.admitted}
-        self.admitted |= self.workers.call(visits.admit, shares, self.topic, self.job, shares).keys()
-
-    def _dismiss(self, futures: list[Future]) -> None:
-        """A worker that this doesn't reach frees itself a little later."""
-        with suppress(OSError):
-            self.client.cancel(futures)
-            there = list(self.workers.shares.keys() & self.client.nthreads().keys())
-            self.client.run(
-                visits.dismiss, self.topic, workers=there, on_error="ignore", callback_timeout=visits.LEAVING_SECONDS
-            )
-            self.client.unsubscribe_topic(self.topic)
-
-    def _read_news(self) -> None:
+    def _read_news(self, on_outcome: Callable[[Record], None]) -> None:
         while not self.news.empty():
             match self.news.get():
-                case "video", video_id, status if video_id not in self.counted:  # a lost worker's are done again
+                case "video", video_id, status if video_id not in self.counted:
                     self.counted.add(video_id)
-                    self.on_outcome(Record(video_id, status, "", 0, ""))
+                    on_outcome(Record(video_id, status, "", 0, ""))
                 case "spent", milliseconds:
                     for stage, count in milliseconds.items():
-                        self.spent(stage, count / 1000)
-                case ("ready",) if self.started:
-                    self.spent("starting", time.perf_counter() - self.started)
-                    self.started = 0
+                        self.seconds[stage] += count / 1000
+                case ("ready",) if self.loading_since:
+                    self.seconds["starting"] += time.perf_counter() - self.loading_since
+                    self.loading_since = None
                 case "unadmitted", worker:
-                    self.admitted.discard(worker)
+                    self.workers.admitted.discard(worker)
 
 
 class _OnOpenClient(DaskRunner):

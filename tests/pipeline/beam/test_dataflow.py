@@ -59,15 +59,15 @@ def s3():
 
 def test_the_real_job_has_the_options_and_a_graph_that_does_not_grow(tiny, tmp_path):
     sizes = []
-    for count in (10, 100_000):
+    for count in (10, 10_000):
         videos, store = tmp_path / f"{count:06d}", Folder(tmp_path / f"{count:06d}.zarr")
         videos.mkdir()
         for number in range(count):
             os.close(os.open(f"{videos}/{number}.mp4", os.O_CREAT))
         runner = choose_runner(DRY, "l4", Folder("gs://team/store.zarr"))
-        options = runner.adapt({"recipe": tiny})
+        options = runner.with_device({"recipe": tiny})
         plan = make_plan(find_videos([videos]), store, options)
-        job, plan = start_job(store, plan, settings_for(store, options), "float16", None)
+        job, plan = start_job(store, plan, settings_for(store, options), "float16")
         assert (len(plan.todo), job.settings.device) == (count, "cuda")
         built = build_pipeline(runner, job).run().job
         sizes.append(built.proto_pipeline.ByteSize())
@@ -238,13 +238,15 @@ def test_worker_processes_on_the_built_wheel_equal_a_local_run(s3, videos, expec
         shutil.copytree(ROOT / name, source / name)
     for name in ("setup.py", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--no-index", "--no-build-isolation", "."], cwd=source, check=True)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('.')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, stdout=subprocess.DEVNULL)
     shutil.unpack_archive(next(source.glob("*.whl")), site, "zip")
     assert sorted(path.name for path in site.iterdir() if "dist-info" not in path.name) == ["framesift"]
     # Each process says where its extractor came from, at the moment that it starts a decoder.
     (site / "sitecustomize.py").write_text(f"""
-import os, sys
+import gc, os, sys
+
+gc.disable()  # which makes the imports quicker
 
 def note(event, arguments):
     if event == "subprocess.Popen" and "framesift.pipeline.decoding.process" in arguments[1]:

@@ -6,7 +6,7 @@ from apache_beam.testing.util import assert_that, equal_to
 from framesift.pipeline import ExtractFeatures, ExtractToStore, extract
 from framesift.pipeline.beam.options import split_beam_arguments
 from framesift.pipeline.beam.runners import choose_runner
-from framesift.schemas import UsageError, open_store
+from framesift.schemas import FramesiftError, UsageError, open_store
 from framesift.schemas.io.folder import Folder
 from tests.archives import files_in, write_archive, write_frames
 from tests.pipeline.conftest import assert_same
@@ -54,6 +54,15 @@ def test_repeated_bundles_commit_once(videos, expected, tiny, tmp_path):
     extract(videos, tmp_path / "store", recipe=tiny, shard_size=2, beam_args=["--direct_runner_bundle_repeat", "2"])
     assert_same(tmp_path / "store", expected)
     assert len(list((tmp_path / "store/claims").iterdir())) == 3
+
+
+def test_a_failure_on_one_of_beams_threads_gets_one_message(videos, tiny, tmp_path):
+    def block_the_store(progress):
+        (tmp_path / "store/motion/c").touch()
+
+    options = {"recipe": tiny, "appearance": "none", "beam_args": ["--direct_running_mode=multi_threading"]}
+    with pytest.raises(FramesiftError, match="The job failed: .*Not a directory.*\nRun the same command again"):
+        extract(videos / "v00.mp4", tmp_path / "store", on_progress=block_the_store, **options)
 
 
 def test_beam_options_come_in_either_form_among_the_paths():

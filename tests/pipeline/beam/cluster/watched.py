@@ -1,15 +1,14 @@
 """Workers that note what they load and read, and that can be held up at a video."""
 
 import os
-import sys
 import time
 
 import torch
 
-from framesift.cli.main import main
 from framesift.models import register_backbone
 from framesift.pipeline.worker import lanes
 from framesift.pipeline.worker.extractor import Extractor
+from tests.clusters import run_command
 
 RECIPE = {"appearance": "patches", "motion": "none", "samples": 2, "precision": "fp32", "device": "cpu"}
 
@@ -57,6 +56,4 @@ def watch(journal):
 
 def command(*arguments):
     register()
-    flags = [f"--{name}={value}" for name, value in RECIPE.items()]
-    sys.argv = ["framesift", "extract", *map(str, arguments), *flags]
-    main()
+    run_command("extract", *arguments, *(f"--{name}={value}" for name, value in RECIPE.items()))
