@@ -151,8 +151,7 @@ def _report(plan: JobPlan, index: Index, has_run: bool = True) -> Report:
     return Report(
         extracted=len(plan.todo) - len(failed) if has_run else 0,
         already_stored=len(plan.ids) - len(plan.todo) - len(passed_over),
-        rejected=plan.collection.bad_archives
-        | {video_id: reason for video_id, reason in reasons.items() if video_id in settled},
+        rejected={video_id: reason for video_id, reason in reasons.items() if video_id in settled},
         skipped=plan.collection.skipped,
     )
 

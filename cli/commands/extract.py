@@ -20,6 +20,7 @@ app = typer.Typer()
 
 SOME_REJECTED = 3
 REJECTS_SHOWN = 20
+GIVE_PATHS = "Give VIDEOS... STORE, or --from OLD NEW."
 TIME_UNITS = {"days": 86400, "h": 3600, "min": 60}
 
 
@@ -42,7 +43,7 @@ def extract(
         return
     beam_args, (*videos, store) = _split_arguments(context, arguments)
     if bool(videos) == bool(options.get("regenerate_from")):
-        raise UsageError("Give VIDEOS... STORE, or --from OLD NEW.")
+        raise UsageError(GIVE_PATHS)
     from framesift import pipeline
 
     with extraction_progress() as on_progress:
@@ -90,26 +91,23 @@ def print_report(report: "Report") -> None:
         messages.print(f"and {len(report.rejected) - REJECTS_SHOWN} more, which `framesift info --json` lists")
     if report.skipped:
         messages.print(printable(f"Of the files, {describe_skipped(report.skipped)}"))
-    if cost := report.estimate:
-        print(
-            f"{cost.videos} to extract, {report.already_stored} already stored, {len(report.rejected)} rejected before"
-        )
-        if cost.videos:
-            time = "" if cost.seconds is None else f", in about {_rough_time(cost.seconds)} on this machine"
-            print(f"The store would grow by about {decimal(cost.bytes)}{time}")
-        return
     if report.stage_seconds:
         stages = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in report.stage_seconds.items())
         messages.print(f"Time, summed over workers: {stages}")
+    print(_summary(report))
+
+
+def _summary(report: "Report") -> str:
+    stored, rejected = f"{report.already_stored} already stored", f"{len(report.rejected)} rejected"
+    if cost := report.estimate:
+        time = "" if cost.seconds is None else f", in about {_rough_time(cost.seconds)} on this machine"
+        growth = f"\nThe store would grow by about {decimal(cost.bytes)}{time}" if cost.videos else ""
+        return f"{cost.videos} to extract, {stored}, {rejected} before{growth}"
     if report.submitted:
-        print(f"{report.submitted} submitted, {report.already_stored} already stored; `framesift info` shows progress")
-        return
+        return f"{report.submitted} submitted, {stored}; `framesift info` shows progress"
     working = report.seconds - report.stage_seconds.get("starting", 0)
     rate = f" ({report.extracted / working:.3g} videos/s once started)" if report.stage_seconds else ""
-    print(
-        f"{report.extracted} extracted, {report.already_stored} already stored, {len(report.rejected)} rejected, "
-        f"in {report.seconds:.1f} s{rate}"
-    )
+    return f"{report.extracted} extracted, {stored}, {rejected}, in {report.seconds:.1f} s{rate}"
 
 
 def _rough_time(seconds: float) -> str:
@@ -126,5 +124,5 @@ def _split_arguments(context: typer.Context, arguments: list[str]) -> tuple[list
     own = [name for parameter in context.command.params for name in parameter.opts]
     beam_args, paths = split_beam_arguments(arguments, own)
     if not paths:
-        raise UsageError("Give VIDEOS... STORE, or --from OLD NEW.")
+        raise UsageError(GIVE_PATHS)
     return beam_args, paths

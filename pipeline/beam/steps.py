@@ -1,6 +1,5 @@
 """The DoFns: what a worker does with an element, on any runner."""
 
-import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
@@ -61,8 +60,6 @@ class PlanJob(_WithExtractor):
 
 def plan_work(store: Folder, paths: list[Any], options: ExtractOptions) -> tuple[WorkerSettings, JobPlan]:
     collection = list_videos(store, paths, options)
-    for archive, problem in collection.bad_archives.items():
-        logging.getLogger("framesift").warning("Videos may be missing from %s: %s.", archive, problem)
     return settings_for(store, options), make_plan(collection, store, options)
 
 

@@ -12,6 +12,7 @@ from framesift.pipeline.inputs.sources import content_of, describe, describe_all
 from framesift.schemas.clips import Span, clip_name, file_of, split_clip
 from framesift.schemas.io import in_parallel
 
+DESCRIBED_AT_ONCE = 2**16  # of a long list, since each takes a kilobyte meanwhile
 KEPT_FILES = 2  # that no clip is using, in case another of theirs comes
 
 
@@ -58,7 +59,8 @@ class SharedFiles:
     @contextmanager
     def fetched(self, url: str, listed: str = "") -> Iterator[tuple[Footage, Content]]:
         file, span = split_clip(url)
-        with fetched(file, listed) if span is None else self._shared(file, listed) as (footage, content):
+        fetch = self._shared if span else fetched
+        with fetch(file, listed) as (footage, content):
             yield footage._replace(span=span), _of_clip(content, span)
 
     def close(self) -> None:
@@ -75,7 +77,8 @@ class SharedFiles:
             with held.fetching:
                 if held.fetched and _has_changed(file, held.fetched[1]):
                     held.release()
-                footage, content = held.fetched = held.fetched or held.stack.enter_context(fetched(file, listed))
+                held.fetched = held.fetched or held.stack.enter_context(fetched(file, listed))
+                footage, content = held.fetched
             try:
                 yield footage, content
             finally:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import takewhile
 
 import numpy as np
@@ -20,7 +19,6 @@ class Collection:
     given_ids: set[str] = field(default_factory=set)  # those that came from a table, not from a path
     folders: list[str] = field(default_factory=list)  # those that were searched whole
     left_out: set[str] = field(default_factory=set)  # ids of files that are gone, which the user does without
-    bad_archives: dict[str, str] = field(default_factory=dict)  # why videos may be missing from each, by its path
     removed: list[Record] = field(default_factory=list)  # from the store that is being regenerated
 
     def __len__(self) -> int:
@@ -29,11 +27,6 @@ class Collection:
     def __iter__(self) -> Iterator[tuple[str, Source]]:
         return ((video_id, Source(url, size, version)) for video_id, url, size, version in self.listed)
 
-    @cached_property
-    def videos(self) -> dict[str, Source]:
-        """By id. It takes twenty times the memory, so a job goes through the collection instead."""
-        return dict(iter(self))
-
     def shared_id(self, ids: Shelf[str] | None = None) -> str | None:
         """Names two videos that have one id, if any do: of their own ids, or of these."""
 
@@ -41,8 +34,11 @@ class Collection:
             return (video[0] for video in self.listed) if ids is None else ids
 
         hashes = np.sort(hashes_of(each_id()))
-        repeated, urls = set(hashes[1:][hashes[1:] == hashes[:-1]].tolist()), dict[str, str]()
-        for video_id, (_, url, _, _) in zip(each_id(), self.listed, strict=True) if repeated else ():
+        repeated = set(hashes[1:][hashes[1:] == hashes[:-1]].tolist())
+        if not repeated:
+            return None
+        urls: dict[str, str] = {}
+        for video_id, (_, url, _, _) in zip(each_id(), self.listed, strict=True):
             if video_id in urls:
                 return f"{storable(urls[video_id])} and {storable(url)} would both have the id {video_id!r}"
             if hash(video_id) in repeated:

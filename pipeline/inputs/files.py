@@ -5,13 +5,13 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from framesift.pipeline.inputs.footage import Footage
-from framesift.schemas.io import details_of, fetch, locate, redact, retried, scratch_folder, sha256_of
+from framesift.schemas.io import details_of, fetch, in_parallel, locate, redact, retried, scratch_folder, sha256_of
 
 DIGEST = "digest:"  # a version that is equal only for equal content
 NO_FILE = "none"  # the version of a video whose file is gone, and whose features in an earlier store are enough
@@ -38,6 +38,11 @@ def storable(text: str) -> str:
 
 def from_storable(text: str) -> str:
     return re.sub(r"\\x([89a-f][0-9a-f])", lambda match: os.fsdecode(bytes.fromhex(match[1])), text)
+
+
+def map_for(urls: Iterable[str]) -> Callable[..., Iterable[Any]]:
+    """The map to look at these with. Threads hide a server's delays, but only slow a disk down."""
+    return in_parallel if any("://" in url for url in urls) else map
 
 
 def from_stat(path: str, status: os.stat_result) -> Source:

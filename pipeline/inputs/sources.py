@@ -5,19 +5,19 @@
 
 import errno
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 
-from framesift.pipeline.inputs.archives.members import describe_members, fetched_member, splits
-from framesift.pipeline.inputs.files import Content, Source, describe_file, fetched_file, refused, storable
+from framesift.pipeline.inputs.archives.members import archive_paths, describe_members, fetched_member, list_archive
+from framesift.pipeline.inputs.files import Content, Source, describe_file, fetched_file, map_for, refused, storable
 from framesift.pipeline.inputs.footage import Footage
 from framesift.pipeline.inputs.frame_folders.folders import describe_folder, fetched_folder
 from framesift.pipeline.inputs.frame_folders.rates import USE_THE_FLAG, check_rate, rate_of, with_rate, without_rate
 from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 from framesift.schemas.clips import file_of
 from framesift.schemas.errors import WrongPlaceError
-from framesift.schemas.io import details_of, in_parallel, kind_of, retried
+from framesift.schemas.io import details_of, kind_of, retried
 
 
 def at_rate(url: str, frame_folders: float | None) -> str:
@@ -45,8 +45,9 @@ def describe_all(urls: Sequence[str]) -> list[Source | None]:
     """An archive is listed once, however many of its members are asked for."""
     groups = defaultdict(list)
     for url in urls:
-        groups[(inside[0][0], bool(rate_of(url))) if (inside := splits(url)) else url].append(url)
-    described = (in_parallel if any("://" in url for url in urls) else map)(_describe_together, groups.values())
+        ways = archive_paths(url)
+        groups[(ways[0][0], bool(rate_of(url))) if ways else url].append(url)
+    described = map_for(urls)(_describe_together, groups.values())
     by_url = dict(zip(chain(*groups.values()), chain(*described), strict=True))
     return [by_url[url] for url in urls]
 
@@ -56,7 +57,7 @@ def is_there(url: str) -> bool:
     try:
         return bool(details_of(without_rate(url)))
     except (FileNotFoundError, PermissionError) as error:
-        if splits(url):
+        if archive_paths(url):
             return bool(describe(url) or describe_folder(with_rate(url, 1)))
         if isinstance(error, PermissionError):
             raise
@@ -67,11 +68,16 @@ def is_there(url: str) -> bool:
         return False
 
 
-@contextmanager
-def fetched(url: str, listed: str = "") -> Iterator[tuple[Footage, Content]]:
+def fetched(url: str, listed: str = "") -> AbstractContextManager[tuple[Footage, Content]]:
     """A file to decode on this machine, and what it holds. Any failure here is the storage's, not the video's."""
-    with _fetching(url, listed) as found:
-        yield found
+    if rate_of(url):
+        return fetched_folder(url)
+    if archive_paths(url):
+        return fetched_member(url, listed)
+    if (suffix := suffix_of(url)) in ARCHIVE_SUFFIXES and (archive := describe_file(url)):
+        name_one = f"it is an archive; name one video in it, as in ARCHIVE.{suffix}/VIDEO.mp4"
+        return nullcontext(refused(list_archive(archive).problem or name_one, archive.size, archive.version))
+    return fetched_file(url)
 
 
 @retried
@@ -83,15 +89,4 @@ def content_of(url: str, listed: str = "") -> Content:
 def _describe_together(urls: list[str], listed: str = "") -> list[Source | None]:
     if rate_of(urls[0]):
         return list(map(describe_folder, urls))
-    return describe_members(urls, listed) if splits(urls[0]) else list(map(describe_file, urls))
-
-
-def _fetching(url: str, listed: str) -> AbstractContextManager[tuple[Footage, Content]]:
-    if rate_of(url):
-        return fetched_folder(url)
-    if splits(url):
-        return fetched_member(url, listed)
-    if (suffix := suffix_of(url)) in ARCHIVE_SUFFIXES and (archive := describe_file(url)):
-        reason = f"it is an archive; name one video in it, as in ARCHIVE.{suffix}/VIDEO.mp4"
-        return nullcontext(refused(reason, archive.size, archive.version))
-    return fetched_file(url)
+    return describe_members(urls, listed) if archive_paths(urls[0]) else list(map(describe_file, urls))

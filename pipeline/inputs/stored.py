@@ -5,8 +5,8 @@ import posixpath
 from itertools import groupby
 from typing import NamedTuple
 
-from framesift.pipeline.inputs.archives.members import splits
-from framesift.pipeline.inputs.clips import describe_videos
+from framesift.pipeline.inputs.archives.members import archive_paths
+from framesift.pipeline.inputs.clips import DESCRIBED_AT_ONCE, describe_videos
 from framesift.pipeline.inputs.collection import Collection, common_parent
 from framesift.pipeline.inputs.files import NO_FILE, Source, from_storable, storable
 from framesift.pipeline.inputs.frame_folders.rates import rate_of, with_rate, without_rate
@@ -46,7 +46,7 @@ def videos_of(store: Store, asked: Regeneration) -> Collection:
     must_answer = bool(asked.computed) or asked.skip_missing or asked.root is not None
     gone: set[str] = set()
     described: Shelf[tuple[str, Source | None]] = Shelf()
-    for ids in in_batches(sorted(urls, key=urls.__getitem__), 2**16):
+    for ids in in_batches(sorted(urls, key=urls.__getitem__), DESCRIBED_AT_ONCE):
         files = _described([urls[video_id] for video_id in ids], must_answer)
         described.extend(zip(ids, files, strict=True))
         gone.update(video_id for video_id, file in zip(ids, files, strict=True) if file is None)
@@ -66,8 +66,10 @@ def videos_of(store: Store, asked: Regeneration) -> Collection:
         log.warning("%sThe files of %d videos are gone, such as %r.", _why_needed(asked), len(needed), min(needed))
     # A lost file that is needed is planned all the same, so that the job reports it.
     for video_id, file in described:
-        if file or video_id in kept or video_id in needed:
-            collection.listed.append((video_id, *(file or (urls[video_id], 0, NO_FILE if video_id in kept else ""))))
+        if file:
+            collection.listed.append((video_id, *file))
+        elif video_id in kept or video_id in needed:
+            collection.listed.append((video_id, urls[video_id], 0, NO_FILE if video_id in kept else ""))
     return collection
 
 
@@ -105,6 +107,6 @@ def moved_to(sources: dict[str, str], root: str) -> dict[str, str]:
         depths = {video_id: video_id.count("/") + 1 for video_id in sources}
         return {video_id: "/".join([root, *sources[video_id].split("/")[-depths[video_id] :]]) for video_id in sources}
     # An archive moves with its name.
-    outermost = (inside[-1][0] if (inside := splits(source)) else source for source in sources.values())
+    outermost = (inside[-1][0] if (inside := archive_paths(source)) else source for source in sources.values())
     old_root = common_parent(set(map(posixpath.dirname, outermost)))
     return {video_id: root + source.removeprefix(old_root) for video_id, source in sources.items()}

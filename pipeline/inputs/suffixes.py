@@ -15,8 +15,16 @@ PACKED_SUFFIXES = frozenset("gz tgz bz2 xz zst 7z rar".split())  # archives that
 COMPANION_SUFFIXES = frozenset("srt vtt ass ssa sub idx nfo md json xml jpg jpeg png pdf".split()) | PACKED_SUFFIXES
 
 
+def parent_of(url: str) -> str:
+    return redact(url).rpartition("/")[0]
+
+
+def name_of(url: str) -> str:
+    return redact(url).rpartition("/")[2]
+
+
 def suffix_of(url: str) -> str:
-    _, dot, suffix = redact(url).rpartition("/")[2].rpartition(".")
+    _, dot, suffix = name_of(url).rpartition(".")
     return suffix.lower() if dot else ""
 
 

@@ -29,22 +29,26 @@ class Known:
 
 
 class Catalogue:
+    """Finds a store's records by id, by source, or by a file's name and size."""
+
     def __init__(self, index: Index, collection: Collection) -> None:
         self.index = index
         columns = index.values(["id", "source"])
         keys = hashes_of(key for video_id, source in columns for key in (video_id, source, without_rate(source)))
-        ids, sources, places = keys.reshape(-1, 3).T
+        ids, sources, sources_without_rate = keys.reshape(-1, 3).T
         listed = collection.listed if len(keys) else ()
-        ours = hashes_of(key for video in listed for key in (video[0], storable(video[1]))).reshape(-1, 2)
-        is_settled, is_named = ~has_status(index.statuses, "pending"), is_among(ids, ours[:, 0])
-        self.has_same_ids = bool(is_named[is_settled].all() and is_among(ours[:, 0], ids[is_settled]).all())
-        self.is_left_behind = is_settled & ~is_named & ~is_among(sources, ours[:, 1])
+        our_keys = hashes_of(key for video_id, url, _, _ in listed for key in (video_id, storable(url)))
+        our_ids, our_sources = our_keys.reshape(-1, 2).T
+        is_settled, is_named = ~has_status(index.statuses, "pending"), is_among(ids, our_ids)
+        self.has_same_ids = bool(is_named[is_settled].all() and is_among(our_ids, ids[is_settled]).all())
+        self.is_left_behind = is_settled & ~is_named & ~is_among(sources, our_sources)
 
         left = np.flatnonzero(self.is_left_behind)
         tables = index.log.batches(index.holding[left], ["source", "size"])
         files = (zip(table["source"].to_pylist(), table["size"].to_pylist(), strict=True) for table in tables)
         self.by_name = _Lookup(hashes_of(name_and_size(*file) for some in files for file in some), left)
-        self.ids, self.by_id, self.by_source = ids.copy(), _Lookup(ids), _Lookup(places)
+        self.ids = ids.copy()  # a view would keep all the keys in memory
+        self.by_id, self.by_source = _Lookup(ids), _Lookup(sources_without_rate)
 
     def about(self, videos: Sequence[tuple[str, Source]]) -> Known:
         """All the records that could be theirs."""
@@ -52,7 +56,8 @@ class Catalogue:
         if not self.has_same_ids:
             found.append(self.by_source.find(without_rate(storable(file.url)) for _, file in videos))
             found.append(self.by_name.find(name_and_size(storable(file.url), file.size) for _, file in videos))
-        positions, known = self.by_id.at(self.ids[np.concatenate(found)]), Known()
+        positions = self.by_id.at(self.ids[np.concatenate(found)])  # with the other records of those ids
+        known = Known()
         kinds = {"rejected": known.rejections, "pending": known.pending}
         records = from_table(self.index.log.take(self.index.holding[positions]))
         for record, is_left_behind in zip(records, self.is_left_behind[positions].tolist(), strict=True):
@@ -91,6 +96,7 @@ class _Lookup:
     def at(self, hashes: np.ndarray) -> np.ndarray:
         """The positions of all that have any of them, ascending."""
         wanted = np.unique(hashes)
-        last = self.hashes.searchsorted(wanted, "right")
-        counts = last - self.hashes.searchsorted(wanted)
-        return np.sort(self.positions[np.repeat(last - np.cumsum(counts), counts) + np.arange(counts.sum())])
+        ends = self.hashes.searchsorted(wanted, "right")
+        counts = ends - self.hashes.searchsorted(wanted)
+        joined_ranges = np.repeat(ends - np.cumsum(counts), counts) + np.arange(counts.sum())  # one for each hash
+        return np.sort(self.positions[joined_ranges])

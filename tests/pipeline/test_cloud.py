@@ -44,7 +44,7 @@ def test_members_and_frame_folders_cost_one_request_each(cloud, tmp_path):
             reads.update(re.findall(r"\.(tar|zip|png)(?:$|\?)", path))
 
     cloud.fault = count
-    found = find_videos([f"{cloud.url}/sets/*"], rate=5).videos
+    found = dict(find_videos([f"{cloud.url}/sets/*"], rate=5))
     assert len(found) == 7 and reads == {"tar": 5, "zip": 3}  # a header each, and the end; the index
     reads.clear()
     _slot_for.cache_clear()
@@ -82,7 +82,7 @@ def test_a_stores_whole_life_in_the_cloud_through_passing_errors(cloud, videos, 
 
     loaded.clear()
     assert extract(f"{cloud.url}/videos/*.mp4", store).already_stored == 5 and not loaded
-    assert list(find_videos([f"{cloud.url}/videos/v01.mp4"]).videos) == ["v01.mp4"]
+    assert list(dict(find_videos([f"{cloud.url}/videos/v01.mp4"]))) == ["v01.mp4"]
     with pytest.raises(FramesiftError, match="does not exist"):
         find_videos([f"{cloud.url}/vidoes"])
 

@@ -37,7 +37,7 @@ ARCHIVE_END = re.compile(r"\.(?:tar|zip)(?=/)", re.IGNORECASE)
 KEPT_LISTINGS = 32
 
 
-def splits(url: str) -> list[tuple[str, str]]:
+def archive_paths(url: str) -> list[tuple[str, str]]:
     """Each archive and name that the URL could mean. It may mean none of them, since a folder can be called x.tar."""
     if not ARCHIVE_END.search(url):
         return []
@@ -48,7 +48,11 @@ def splits(url: str) -> list[tuple[str, str]]:
 
 def archive_around(url: str, describe: Callable[[str], Source | None] = describe_file) -> tuple[Source, str] | None:
     """The file that the URL leads into, and the name in it."""
-    return next(((archive, name) for outer, name in splits(url) if (archive := describe(outer))), None)
+    return next(((archive, name) for outer, name in archive_paths(url) if (archive := describe(outer))), None)
+
+
+def is_member(file: Source) -> bool:
+    return split_version(file.version)[1] is not None
 
 
 def member_source(archive: Source, name: str, place: Place) -> Source:
@@ -68,20 +72,20 @@ def list_archive(archive: Source) -> Listing:
 def describe_members(urls: Sequence[str], listed: str = "") -> list[Source | None]:
     """Each archive is asked about once. A URL that turns out to be an ordinary file's is described too."""
     describe, listing_of = cache(describe_file), cache(list_archive)
-    return [
-        member_source(*found)._replace(url=url)
-        if (found := _look_up(url, listed, describe, listing_of))
-        else describe_file(url)
-        for url in urls
-    ]
+
+    def source_of(url: str) -> Source | None:
+        found = _look_up(url, listed, describe, listing_of)
+        return member_source(*found)._replace(url=url) if found else describe_file(url)
+
+    return list(map(source_of, urls))
 
 
 @contextmanager
 def fetched_member(url: str, listed: str) -> Iterator[tuple[Footage, Content]]:
     """A copy of this member alone, under a name of our own."""
     with scratch_folder() as scratch:
-        copy = scratch / f"video.{suffix if (suffix := suffix_of(url)) in VIDEO_SUFFIXES else 'bin'}"
-        is_file = listed and not split_version(listed)[1]
+        copy = scratch / (f"video.{suffix_of(url)}" if suffix_of(url) in VIDEO_SUFFIXES else "video.bin")
+        is_file = listed and not split_version(listed)[1]  # in a folder that is called like an archive
         if not is_file and (found := _fetch(url, listed, copy)):
             yield found
             return
@@ -106,23 +110,25 @@ def _fetch(url: str, listed: str, copy: Path) -> tuple[Footage, Content] | None:
     describe = cache(describe_file)
     version, place = split_version(listed)
     around = archive_around(url, describe) if place and place.form not in REFUSALS else None
-    if place and around and not (version and version == around[0].version):
+    archive = around[0] if around else None
+    if place and archive and not (version and version == archive.version):
         # It may well be where it was, as in an archive that is being added to, or one that has no steady version.
         with suppress(MisplacedError), copy.open("wb") as file:
-            digest = _copy(around[0], place, file)
-            version_after_reading(around[0])
+            digest = _copy(archive, place, file)
+            version_after_reading(archive)
             return Footage(str(copy)), Content(place.size, "", digest)
     if not (found := _look_up(url, listed, describe, list_archive)):
         return None
     archive, _, place = found
     reason, digest = REFUSALS.get(place.form), ""
-    try:
-        with copy.open("wb") as file:
-            digest = "" if reason else _copy(archive, place, file)
-    except MisplacedError:
-        if describe_file(archive.url) != archive:
-            raise changed(archive.url) from None
-        reason = REFUSALS["damaged"]
+    if not reason:
+        try:
+            with copy.open("wb") as file:
+                digest = _copy(archive, place, file)
+        except MisplacedError:
+            if describe_file(archive.url) != archive:
+                raise changed(archive.url) from None
+            reason = REFUSALS["damaged"]
     version = version_after_reading(archive) and place.within(archive.version)
     if reason:
         return refused(reason, place.size, version)

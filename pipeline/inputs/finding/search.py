@@ -6,77 +6,98 @@ import os
 import posixpath
 import re
 import stat
-from collections import Counter
 from collections.abc import Iterable
 
-from framesift.pipeline.inputs.archives.members import archive_around, splits
-from framesift.pipeline.inputs.archives.places import split_version
-from framesift.pipeline.inputs.clips import describe_videos
-from framesift.pipeline.inputs.collection import Collection, common_parent, describe_skipped
+from framesift.pipeline.inputs.archives.members import archive_around, archive_paths, is_member
+from framesift.pipeline.inputs.clips import DESCRIBED_AT_ONCE, describe_videos
+from framesift.pipeline.inputs.collection import Collection, common_parent
 from framesift.pipeline.inputs.files import Source, describe_file, from_stat, list_remote, storable
+from framesift.pipeline.inputs.finding.advice import ONLY_TAR_AND_ZIP, warn_of_frame_folders, why_no_videos
 from framesift.pipeline.inputs.finding.local_files import files_at, matching
 from framesift.pipeline.inputs.finding.sieve import Loose, Sieve, reason_to_skip, sift_archive
 from framesift.pipeline.inputs.frame_folders.order import is_frame
-from framesift.pipeline.inputs.frame_folders.rates import USE_THE_FLAG, check_rate, rate_of, with_rate, without_rate
+from framesift.pipeline.inputs.frame_folders.rates import rate_of, with_rate, without_rate
+from framesift.pipeline.inputs.lists.entries import Listed
 from framesift.pipeline.inputs.lists.reader import is_path_list, is_question_json, read_path_list
 from framesift.pipeline.inputs.sources import at_rate, describe
-from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, COMPANION_SUFFIXES, PACKED_SUFFIXES, suffix_of
+from framesift.pipeline.inputs.suffixes import (
+    ARCHIVE_SUFFIXES,
+    COMPANION_SUFFIXES,
+    name_of,
+    parent_of,
+    suffix_of,
+)
 from framesift.schemas.clips import clip_name, file_of, split_clip
 from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
-from framesift.schemas.io import Location, absolute, in_parallel, kind_of, redact
+from framesift.schemas.io import Location, Shelf, absolute, in_batches, in_parallel, kind_of, redact
 
 log = logging.getLogger("framesift")
 
 ARCHIVE_PROTOCOLS = ("zip://", "tar://", "libarchive://")
 GLOB_CHARACTERS = re.compile(r"[*?[]")
-LIKELY_FRAMES = 8  # numbered pictures in a folder with no video, from which on the user hears of --frame-folders
-ONLY_TAR_AND_ZIP = "Only plain .tar and .zip files are read in place: decompress a tar, and unpack other archives."
 
 
 def find_videos(inputs: Iterable[Location], root: Location | None = None, rate: float | None = None) -> Collection:
     """With a `rate`, folders of numbered pictures are videos too."""
-    check_rate(rate)
-    search = Search(None if root is None else absolute(root).rstrip("/"), rate)
     urls = [absolute(location) for location in inputs]
     # Among videos, as from a shell's `videos/*`, a JSON file is one more companion.
-    search.takes_json = all(is_path_list(url) or suffix_of(url) == "json" for url in urls)
-    for url in urls:
-        search.add(url)
-    search.sieve.add_frame_folders()
-    search.add_archives()
-    collection, pictures = search.collection, Counter() if rate else search.sieve.pictures
-    is_packed = any(kind.lstrip(".") in PACKED_SUFFIXES for kind in collection.skipped)
+    takes_json = all(is_path_list(url) or suffix_of(url) == "json" for url in urls)
+    search = Search(None if root is None else absolute(root).rstrip("/"), rate, takes_json)
+    search.add_all(urls)
     if not search.found:
-        skipped = f" ({describe_skipped(collection.skipped)})" if collection.skipped else ""
-        causes = [f"{url} can't be read: {problem}." for url, problem in list(collection.bad_archives.items())[:5]]
-        causes += [ONLY_TAR_AND_ZIP] * is_packed + [USE_THE_FLAG] * bool(pictures)
-        raise FramesiftError(
-            f"Found no videos in {', '.join(map(storable, urls[:5])) or 'the empty list'}{skipped}. "
-            + (" ".join(causes) or "A video with an unusual extension is taken when it is named itself, or in a list.")
-        )
-    likely = {folder for folder, count in pictures.items() if count >= LIKELY_FRAMES}
-    if likely and (likely := likely - set(map(_parent, search.found.urls()))):
-        log.warning("Skipped the pictures in folders such as %s. %s", storable(min(likely)), USE_THE_FLAG)
+        raise FramesiftError(why_no_videos(urls, search.sieve, search.bad_archives))
+    warn_of_frame_folders(search.sieve)
+    for archive in search.bad_archives:  # a worker rejects it, so that the store has a record of what is missing
+        search.found.add(archive)
     return search.with_ids()
 
 
 class Search:
-    def __init__(self, root: str | None, rate: float | None) -> None:
-        self.root, self.rate, self.sieve = root, rate, Sieve(rate)
+    def __init__(self, root: str | None, rate: float | None, takes_json: bool = False) -> None:
+        self.root, self.rate, self.takes_json = root, rate, takes_json
+        self.sieve = Sieve(rate)
         self.found = self.sieve.videos
         self.named_archives: set[str] = set()  # as against those that turned up in a folder
-        self.given_ids: dict[str, str] = {}
-        self.takes_json = False
+        self.bad_archives: dict[Source, str] = {}  # why videos may be missing from each
+        self.given_ids: dict[str, str] = {}  # by URL
         self.anchors: set[str] = set()  # folders whose common parent is the default root
         self.collection = Collection(skipped=self.sieve.skipped)
 
-    def add(self, url: str) -> None:
+    def add_all(self, urls: Iterable[str]) -> None:
+        for url in urls:
+            self._add(url)
+        self.sieve.add_frame_folders()
+        self._add_archives()
+
+    def with_ids(self) -> Collection:
+        root = self._default_root() if self.root is None else self.root
+        prefix = storable(root) + "/"
+        for file in self.found:
+            self.collection.listed.append((self.given_ids.get(file.url) or self._id_below(prefix, file.url), *file))
+        if clash := self.collection.shared_id():
+            raise FramesiftError(f"{clash}. Give each video its own id in a table with the columns path and id.")
+        self.collection.given_ids = set(self.given_ids.values())
+        return self.collection
+
+    def _default_root(self) -> str:
+        """A folder that is a video itself needs a name below the root."""
+        frame_folders = {without_rate(url) for url in self.found.urls() if rate_of(url)}
+        return common_parent({parent_of(folder) if folder in frame_folders else folder for folder in self.anchors})
+
+    def _id_below(self, prefix: str, url: str) -> str:
+        if (source := storable(without_rate(url))).startswith(prefix):
+            return source.removeprefix(prefix)
+        if self.root is not None:
+            raise UsageError(f"{source} is not below --root {storable(self.root)}.")
+        return source.rpartition("://")[2]  # inputs on several file systems have no common parent
+
+    def _add(self, url: str) -> None:
         if url.startswith(ARCHIVE_PROTOCOLS):
             raise FramesiftError(f"Name {storable(url)} as ARCHIVE, or as ARCHIVE/MEMBER. {ONLY_TAR_AND_ZIP}")
         if (clip := split_clip(url))[1] or rate_of(url):
             self._add_clip(at_rate(clip_name(*clip), self.rate))
             return
-        if splits(url) and self._add_inside(url):
+        if archive_paths(url) and self._add_inside(url):
             return
         if url.startswith("http") and redact(url).endswith("/"):
             raise FramesiftError(f"{redact(url)} is a folder on a web server. Put its videos' URLs in a list instead.")
@@ -88,10 +109,10 @@ class Search:
         elif kind == "file" and (is_path_list(url) or (self.takes_json and is_question_json(url))):
             self._add_list(url)
         elif kind == "file" and self.rate and _is_picture(url):  # it stands for its folder, as from a shell's `cat/*`
-            self.anchors.add(_parent(url))
-            self.sieve.pictures[_parent(url)] += 1
+            self.anchors.add(parent_of(url))
+            self.sieve.pictures[parent_of(url)] += 1
         elif kind == "file" and suffix_of(url) in COMPANION_SUFFIXES:
-            self.sieve.add(Source(url, 0, ""), redact(url).rpartition("/")[2])
+            self.sieve.add(Source(url, 0, ""), name_of(url))
         elif kind == "file" and (file := describe_file(url)):
             self._add_named(file)
         elif not url.startswith("http") and (wildcard := GLOB_CHARACTERS.search(url)):
@@ -99,7 +120,7 @@ class Search:
         else:
             raise WrongPlaceError(f"{storable(url)} does not exist.")
 
-    def add_archives(self) -> None:
+    def _add_archives(self) -> None:
         archives = list(self.sieve.archives.values())
         loose = Loose.of(self.sieve) if archives and self.found else None
 
@@ -122,34 +143,15 @@ class Search:
             elif is_named and not inside.problem:
                 self.collection.folders.append(f"{shown}/")
 
-    def with_ids(self) -> Collection:
-        # A folder that is a video itself needs a name below the root.
-        frame_folders = {without_rate(url) for url in self.found.urls() if rate_of(url)}
-        anchors = {_parent(folder) if folder in frame_folders else folder for folder in self.anchors}
-        root = common_parent(anchors) if self.root is None else self.root
-        prefix = storable(root) + "/"
-        for url, size, version in self.found:
-            source, video_id = storable(without_rate(url)), self.given_ids.get(url)
-            if video_id is None and source.startswith(prefix):
-                video_id = source.removeprefix(prefix)
-            elif video_id is None:
-                if self.root is not None:
-                    raise UsageError(f"{source} is not below --root {storable(root)}.")
-                video_id = source.rpartition("://")[2]  # inputs on several file systems have no common parent
-            self.collection.listed.append((video_id, url, size, version))
-        if clash := self.collection.shared_id():
-            raise FramesiftError(f"{clash}. Give each video its own id in a table with the columns path and id.")
-        self.collection.given_ids = set(self.given_ids.values())
-        return self.collection
-
     def _add_named(self, file: Source) -> None:
-        if suffix_of(file.url) in ARCHIVE_SUFFIXES and not split_version(file.version)[1]:
+        if suffix_of(file.url) in ARCHIVE_SUFFIXES and not is_member(file):
             self.sieve.archives[file.url] = file
             self.named_archives.add(file.url)
             return
         # An id starts with its archive's name, even where only one member is named.
-        is_inside = (inside := splits(file_of(file.url))) and (split_version(file.version)[1] or rate_of(file.url))
-        self.anchors.add(_parent(inside[-1][0] if is_inside else file.url))
+        ways = archive_paths(file_of(file.url))
+        is_inside = ways and (is_member(file) or rate_of(file.url))
+        self.anchors.add(parent_of(ways[-1][0] if is_inside else file.url))
         self.found.add(file)
 
     def _add_clip(self, url: str) -> None:
@@ -162,27 +164,30 @@ class Search:
         """A member of an archive, a folder in it, or a glob for either. False if the URL leads into no archive."""
         file = describe(url)
         if not (file and file.size) and (around := archive_around(url)):
-            inside = sift_archive(around[0], self.rate, around[1])
+            archive, wanted = around
+            inside = sift_archive(archive, self.rate, wanted)
             if inside.videos or inside.pictures:
-                self._add_members(around[0], inside, is_named=True)
+                self._add_members(archive, inside, is_named=True)
                 return True
             if not file:
-                raise WrongPlaceError(f"{storable(around[0].url)} has no video at {storable(around[1])}.")
-        if file and split_version(file.version)[1]:
+                raise WrongPlaceError(f"{storable(archive.url)} has no video at {storable(wanted)}.")
+        if file and is_member(file):
             self._add_named(file)
             return True
         return False
 
     def _add_members(self, archive: Source, inside: Sieve, is_named: bool) -> None:
         self.sieve.pictures.update(inside.pictures)
-        if inside.problem:
-            self.collection.bad_archives[storable(archive.url)] = inside.problem
+        # One that is a folder of pictures itself is rejected as that.
+        if inside.problem and archive.url not in map(without_rate, inside.videos.urls()):
+            self.bad_archives[archive] = inside.problem
+        if is_named and (inside.videos or inside.problem):
+            self.anchors.add(parent_of(archive.url))
         if inside.videos:
             # In a bucket, a file may have the very name of a member that it was unpacked from.
             for file in inside.videos:
                 self.found.add(file, gives_way=True)
             self.sieve.skipped.update(inside.skipped)
-            self.anchors.update([_parent(archive.url)] * is_named)
 
     def _add_folder(self, url: str) -> None:
         if "://" in url:
@@ -205,31 +210,36 @@ class Search:
             raise FramesiftError(f"{storable(pattern)} does not exist, and matches no file.")
 
     def _add_list(self, url: str) -> None:
-        listed = read_path_list(url, self.root, self._videos_below)
-        files = self._describe([entry.url for entry in listed])
-        if missing := [entry for entry, file in zip(listed, files, strict=True) if file is None]:
-            at_rate(missing[0].url, self.rate)  # which says what is wrong with a folder
+        listed, missing = read_path_list(url, self.root, self._videos_below), Shelf[Listed]()
+        for entries in in_batches(listed, DESCRIBED_AT_ONCE):
+            for entry, file in zip(entries, self._describe([entry.url for entry in entries]), strict=True):
+                if file:
+                    self._add_entry(url, entry, file)
+                else:
+                    missing.append(entry)
+        if first := next(iter(missing), None):
+            at_rate(first.url, self.rate)  # which says what is wrong with a folder
+            hint = (
+                " If its paths start from another folder, give that as --root." if len(missing) == len(listed) else ""
+            )
             raise FramesiftError(
                 f"{len(missing)} of the {len(listed)} files that {storable(url)} lists do not exist, "
-                f"such as {storable(missing[0].url)} ({missing[0].place})."
-                + " If its paths start from another folder, give that as --root."
-                * (len(missing) == len(listed))
+                f"such as {storable(first.url)} ({first.place}).{hint}"
             )
-        for entry, file in zip(listed, filter(None, files), strict=True):
-            self._add_named(file)
-            if entry.id and file.url in self.named_archives:
-                raise FramesiftError(
-                    f"{storable(url)} gives an id to a whole archive ({entry.place}). "
-                    "Leave out the ids, or list each video as ARCHIVE/MEMBER."
-                )
-            if entry.id and self.given_ids.setdefault(file.url, entry.id) != entry.id:
-                raise FramesiftError(f"{storable(url)} gives {storable(entry.url)} a second id ({entry.place}).")
+
+    def _add_entry(self, table: str, entry: Listed, file: Source) -> None:
+        self._add_named(file)
+        if entry.id and file.url in self.named_archives:
+            raise FramesiftError(
+                f"{storable(table)} gives an id to a whole archive ({entry.place}). "
+                "Leave out the ids, or list each video as ARCHIVE/MEMBER."
+            )
+        if entry.id and self.given_ids.setdefault(file.url, entry.id) != entry.id:
+            raise FramesiftError(f"{storable(table)} gives {storable(entry.url)} a second id ({entry.place}).")
 
     def _videos_below(self, folder: str) -> list[str]:
         search = Search(None, self.rate)
-        search.add(folder)
-        search.sieve.add_frame_folders()
-        search.add_archives()
+        search.add_all([folder])
         return [without_rate(file.url) for file in search.found]
 
     def _describe(self, urls: list[str]) -> list[Source | None]:
@@ -254,8 +264,4 @@ class Search:
 
 
 def _is_picture(url: str) -> bool:
-    return is_frame(redact(url).rpartition("/")[2])
-
-
-def _parent(url: str) -> str:
-    return redact(url).rpartition("/")[0]
+    return is_frame(name_of(url))

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, chain
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from typing import NamedTuple
 from fsspec.utils import glob_translate
 
 from framesift.pipeline.inputs.archives.members import list_archive, member_source
-from framesift.pipeline.inputs.files import Source, storable
+from framesift.pipeline.inputs.files import Source, map_for, storable
 from framesift.pipeline.inputs.frame_folders.folders import FrameFolder
 from framesift.pipeline.inputs.frame_folders.order import MAX_STRAYS, is_frame
 from framesift.pipeline.inputs.frame_folders.rates import with_rate, without_rate
 from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, VIDEO_SUFFIXES, is_hidden, path_and_query, suffix_of
-from framesift.schemas.io import Shelf, in_order, in_parallel
+from framesift.schemas.io import Shelf, in_order
 
 DOUBTFUL_SUFFIXES = frozenset(("ts", "mts", "mod", "gif", "ogg"))  # as likely source code, a web page's, or sound
 
@@ -55,39 +55,38 @@ class Sieve:
     problem: str = ""  # of the archive that these came from
 
     def add(self, file: Source, relative: str) -> None:
-        suffix = None if is_hidden(relative) else suffix_of(relative)
-        if suffix in VIDEO_SUFFIXES:
+        suffix = suffix_of(relative)
+        if is_hidden(relative):
+            self.skipped["hidden"] += 1
+        elif suffix in VIDEO_SUFFIXES:
             self.videos.add(file)
         elif suffix in ARCHIVE_SUFFIXES and file.size:
             self.archives[file.url] = file
-        elif suffix is None:
-            self.skipped["hidden"] += 1
-        elif not (is_frame(posixpath.basename(relative)) and self._add_picture(file)):
+        elif is_frame(posixpath.basename(relative)):
+            path, query = path_and_query(file.url)
+            self.pictures[posixpath.dirname(path) + query] += 1
+            if not self.rate:
+                self.skipped[f".{suffix}"] += 1
+        else:
             self.skipped[f".{storable(suffix)}" if suffix else "with no extension"] += 1
 
-    def add_frame_folders(self) -> None:
-        def look(url: str) -> tuple[Source, int]:
-            return (folder := FrameFolder(url)).source, len(folder.pictures)
-
-        urls = [with_rate(folder, self.rate) for folder in self.pictures] if self.rate else []
-        self.take_folders(in_parallel(look, urls) if any("://" in url for url in urls) else list(map(look, urls)))
-
-    def _add_picture(self, file: Source) -> bool:
-        path, query = path_and_query(file.url)
-        self.pictures[posixpath.dirname(path) + query] += 1
-        return self.rate is not None
-
-    def take_folders(self, folders: list[tuple[Source, int]]) -> None:
+    def add_frame_folders(self, look: Callable[[str], FrameFolder] = FrameFolder) -> None:
         """A picture or two beside other videos is a preview of them, and no video."""
-        places = set(map(posixpath.dirname, chain(self.videos.urls(), self.archives, self.pictures))) if folders else ()
+        if not self.rate or not self.pictures:
+            return
+
+        def count_frames(url: str) -> tuple[Source, int]:
+            return (folder := look(url)).source, len(folder.pictures)
+
+        urls = [with_rate(folder, self.rate) for folder in self.pictures]
+        places = set(map(posixpath.dirname, chain(self.videos.urls(), self.archives, self.pictures)))
         holding_more = {above for place in places for above in accumulate(place.split("/"), "{}/{}".format)}
-        for source, frames in folders:
+        for source, frames in map_for(urls)(count_frames, urls):
             folder = without_rate(source.url)
-            if not frames or (frames <= MAX_STRAYS and folder in holding_more):
-                frames = 0
-            else:
+            is_video = frames > (MAX_STRAYS if folder in holding_more else 0)
+            if is_video:
                 self.videos.add(source)
-            if (strays := self.pictures[folder] - frames) > 0:
+            if (strays := self.pictures[folder] - (frames if is_video else 0)) > 0:
                 self.skipped["stray pictures"] += strays
 
 
@@ -128,11 +127,8 @@ def sift_archive(archive: Source, rate: float | None, wanted: str = "") -> Sieve
     if inner := len(sieve.archives):
         sieve.skipped["archives in an archive"] += inner
         sieve.archives.clear()
-    if rate:
-        start = len(path_and_query(archive.url)[0]) + 1
-        folders = (
-            FrameFolder(with_rate(url, rate), (archive, path_and_query(url)[0][start:], listing))
-            for url in sieve.pictures
-        )
-        sieve.take_folders([(folder.source, len(folder.pictures)) for folder in folders])
+    start = len(path_and_query(archive.url)[0]) + 1
+    sieve.add_frame_folders(
+        lambda url: FrameFolder(url, (archive, path_and_query(without_rate(url))[0][start:], listing))
+    )
     return sieve

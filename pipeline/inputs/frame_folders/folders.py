@@ -11,7 +11,7 @@ from framesift.pipeline.inputs.archives.members import archive_around, list_arch
 from framesift.pipeline.inputs.archives.places import Listing, split_version
 from framesift.pipeline.inputs.files import DIGEST, Content, Source, changed, from_stat, list_remote, refused, storable
 from framesift.pipeline.inputs.footage import Footage
-from framesift.pipeline.inputs.frame_folders.order import in_order, is_frame
+from framesift.pipeline.inputs.frame_folders.order import frames_in_order, is_frame
 from framesift.pipeline.inputs.frame_folders.rates import check_rate, rate_of, without_rate
 from framesift.pipeline.inputs.suffixes import path_and_query, suffix_of
 from framesift.schemas import BadVideoError
@@ -26,15 +26,19 @@ class FrameFolder:
     """What one listing of the folder shows. For one in an archive, that may be at hand already."""
 
     def __init__(self, url: str, listed: tuple[Source, str, Listing] | None = None) -> None:
-        folder, self.problem = without_rate(url), ""
+        folder = without_rate(url)
         if not listed and (around := archive_around("/".join(path_and_query(folder)))):
             listed = (*around, list_archive(around[0]))
-        self.archive = listed and listed[0]
-        files = _members_in(*listed) if listed else _files_in(folder)
+        if listed:
+            archive, inner, listing = listed
+            files, problem = _members_in(archive, inner, listing), INCOMPLETE if listing.problem else ""
+        else:
+            archive, files, problem = None, _files_in(folder), ""
         try:
-            names, self.problem = in_order(files), INCOMPLETE if listed and listed[2].problem else ""
+            names = frames_in_order(files)
         except BadVideoError as error:
-            names, self.problem = sorted(filter(is_frame, files)), storable(str(error))
+            names, problem = sorted(filter(is_frame, files)), storable(str(error))
+        self.archive, self.problem = archive, problem
         self.pictures = {name: files[name] for name in names}
         self.source = Source(url, sum(file.size for file in self.pictures.values()), self._version(rate_of(url)))
 
@@ -86,7 +90,8 @@ def _write(reel: str, folder: FrameFolder, rate: float) -> str:
 
 def _pictures_of(folder: FrameFolder, on_bytes: Callable[[bytes], None]) -> Iterator[tuple[str, bytes]]:
     read, files = partial(_read, folder.archive), folder.pictures.items()
-    for name, data in ahead(read, files, 8) if "://" in folder.source.url else map(read, files):
+    pictures = ahead(read, files, 8) if "://" in folder.source.url else map(read, files)
+    for name, data in pictures:
         on_bytes(len(data).to_bytes(8))
         on_bytes(data)
         yield name, data

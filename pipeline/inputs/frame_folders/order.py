@@ -18,7 +18,7 @@ def is_frame(name: str) -> bool:
     return suffix.lower() in PICTURE_SUFFIXES and not name.startswith(".") and bool(NUMBER.search(stem))
 
 
-def in_order(names: Iterable[str]) -> list[str]:
+def frames_in_order(names: Iterable[str]) -> list[str]:
     """By number, so that 10 follows 9. Raises BadVideoError where the names leave it open."""
     stems = {name: name.rpartition(".")[0] for name in sorted(names)}
     videos = {stem for name, stem in stems.items() if name[len(stem) + 1 :].lower() in VIDEO_SUFFIXES}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from framesift.pipeline.inputs.sources import is_there
 from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, VIDEO_SUFFIXES
 from framesift.schemas.clips import file_of, with_span_of
-from framesift.schemas.io import absolute, retried
+from framesift.schemas.io import Shelf, absolute, retried
 from framesift.schemas.io.tables import Row
 
 PATH_COLUMNS = (
@@ -44,11 +44,11 @@ def path_in_row(row: Row) -> str | None:
     return next((str(row[column]) for column in PATH_COLUMNS if column in row), None)
 
 
-def anchored(entries: list[Listed], folders: list[str]) -> list[Listed]:
+def anchored(entries: Shelf[Listed], folders: list[str]) -> Shelf[Listed]:
     """Relative paths start from the first of these folders that has the first of them."""
     first = next((entry.url for entry in entries if "://" not in entry.url and not entry.url.startswith("/")), None)
     base = next((folder for folder in folders if first and is_found_in(folder, first)), folders[0])
-    return [entry._replace(url=within(base, entry.url)) for entry in entries]
+    return Shelf(Listed(within(base, url), video_id, place) for url, video_id, place in entries)
 
 
 def within(folder: str, path: str) -> str:

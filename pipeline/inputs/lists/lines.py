@@ -1,6 +1,8 @@
 """Lists with a path on each line, and perhaps labels after it."""
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 
 from framesift.pipeline.inputs.lists.entries import (
     GARBLED,
@@ -12,10 +14,11 @@ from framesift.pipeline.inputs.lists.entries import (
     is_found_in,
 )
 from framesift.schemas.clips import TIME_COLUMN
-from framesift.schemas.io import in_parallel
+from framesift.schemas.io import Shelf, in_batches, in_parallel
 from framesift.schemas.io.tables import decode, read_bytes
 
 GAP = r"[\s,;]"  # between a path and its labels
+QUOTED = re.compile(r'"([^"]*)"')
 TRAILING_NUMBERS = re.compile(rf"({GAP}+-?\d+){{1,1000}}$")
 MAY_BE_TIMES = (
     "{} may give a clip's times, and not labels. "
@@ -23,30 +26,41 @@ MAY_BE_TIMES = (
 )
 
 
-def read_lines(url: str, folders: list[str]) -> list[Listed]:
+def read_lines(url: str, folders: list[str]) -> Shelf[Listed]:
     """A path a line. Labels may follow it, unless the lines are paths as they stand, spaces and all."""
-    numbered = enumerate(map(str.strip, re.split(r"\r\n?|\n", decode(read_bytes(url)))), 1)
-    lines = {f"line {n}": re.sub(r'^"([^"]*)"$', r"\1", line) for n, line in numbered if line and line[0] != "#"}
 
     def is_found(path: str) -> bool:
         return not GARBLED.search(path) and any(is_found_in(folder, path) for folder in folders)
-
-    doubtful = next((line for line in lines.values() if _readings(line)), None)
-    if doubtful is None or is_found(doubtful.strip('"')):
-        return [entry_of(line.strip('"'), None, place, {}) for place, line in lines.items()]
 
     def path_in(line: str) -> str:
         readings = _readings(line) or [line.strip('"')]
         return readings[0] if len(readings) == 1 else next(filter(is_found, readings), TRAILING_NUMBERS.sub("", line))
 
-    first, *labels = re.split(f"{GAP}+", lines[place := next(iter(lines))].casefold())
-    if first in PATH_COLUMNS and not is_found(path_in(lines[place])):
-        if any(map(TIME_COLUMN.fullmatch, labels)):
-            raise ValueError(MAY_BE_TIMES.format(place))
-        del lines[place]  # a header
-    paths = dict(zip(lines, in_parallel(path_in, lines.values()), strict=True))
-    _check_no_times(lines, paths)
-    return [entry_of(path, None, place, {}) for place, path in paths.items()]
+    lines = Shelf(_lines_of(url))
+    doubtful = next((line for _, line in lines if _readings(line)), None)
+    if doubtful is None or is_found(doubtful.strip('"')):
+        return Shelf(entry_of(line.strip('"'), None, place, {}) for place, line in lines)
+
+    place, line = next(iter(lines))
+    first, *labels = re.split(f"{GAP}+", line.casefold())
+    has_header = first in PATH_COLUMNS and not is_found(path_in(line))
+    if has_header and any(map(TIME_COLUMN.fullmatch, labels)):
+        raise ValueError(MAY_BE_TIMES.format(place))
+    entries, seen = Shelf[Listed](), dict[str, str]()
+    for some in in_batches(islice(lines, has_header, None), 4096):
+        paths = in_parallel(path_in, (line for _, line in some))
+        for (place, line), path in zip(some, paths, strict=True):
+            if _may_be_times(path, line.replace('"', "")[len(path) :], seen):
+                raise ValueError(MAY_BE_TIMES.format(place))
+            entries.append(entry_of(path, None, place, {}))
+    return entries
+
+
+def _lines_of(url: str) -> Iterator[tuple[str, str]]:
+    """Each after its place in the file."""
+    for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", decode(read_bytes(url)))), 1):
+        if line and not line.startswith("#"):
+            yield f"line {number}", quoted[1] if (quoted := QUOTED.fullmatch(line)) else line
 
 
 def _readings(line: str) -> list[str]:
@@ -61,14 +75,9 @@ def _readings(line: str) -> list[str]:
     return [named] if named else [start for start in starts if start and "/" not in line[len(start) :]]
 
 
-def _check_no_times(lines: dict[str, str], paths: dict[str, str]) -> None:
-    """Taken for labels, a clip's start and end would silently give the whole video."""
-    seen: dict[str, list[str]] = {}
-    for place, path in paths.items():
-        rest = lines[place].replace('"', "")[len(path) :]
-        words = re.split(f"(?:{GAP}|##)+", rest)
-        numbers = [word for word in words if re.fullmatch(r"\d[\d.:]*", word)]
-        is_repeated = seen.setdefault(path, numbers) != numbers
-        is_in_cells = rest.lstrip()[:1] in (",", ";")
-        if len(numbers) > 1 and (is_repeated or is_in_cells or not "".join(numbers).isdigit()):
-            raise ValueError(MAY_BE_TIMES.format(place))
+def _may_be_times(path: str, labels: str, seen: dict[str, str]) -> bool:
+    """Taken for labels, a clip's start and end would silently give the whole video. `seen` has each path's numbers."""
+    numbers = [word for word in re.split(f"(?:{GAP}|##)+", labels) if re.fullmatch(r"\d[\d.:]*", word)]
+    has_had_others = seen.setdefault(path, " ".join(numbers)) != " ".join(numbers)
+    is_in_cells = labels.lstrip().startswith((",", ";"))
+    return len(numbers) > 1 and (has_had_others or is_in_cells or not "".join(numbers).isdigit())

@@ -22,6 +22,7 @@ from framesift.schemas.questions import Question
 from framesift.schemas.questions.names import settle_names, spellings
 
 NAMES_SHOWN = 5
+LIKE_A_PATH = re.compile(r"^[/~]|\.\w+$")
 
 VideosBelow = Callable[[str], Iterable[str]]  # the URLs of those at any depth in a folder
 
@@ -36,28 +37,34 @@ class FileFinder:
 
     def named_by(self, places: dict[Question, str]) -> list[Listed]:
         questions = list(places)
-        names = list(dict.fromkeys(file_of(n) for q in questions for n in (q.video, *(name for _, name in q.names))))
+        self._look_for(questions)
+        chosen = zip(self._chosen(questions), places.values(), strict=True)
+        first_places = dict(reversed([*chosen]))
+        if missing := self._missing(questions):
+            raise ValueError(self._explain(missing, {file_of(name): place for name, place in first_places.items()}))
+        # A path that also ends another file's would not find its own in the store, unless it is the id.
+        alike = _by_ending({self.found[file_of(name)][0] for name in first_places})
+        return [
+            Listed(self._find(name) or "", name if len(alike(file_of(name))) > 1 else None, place)
+            for name, place in first_places.items()
+        ]
+
+    def _look_for(self, questions: list[Question]) -> None:
+        """Each name as a path, then in the folders, and last as a path again, though it doesn't look like one."""
+        names = list(dict.fromkeys(file_of(name) for question in questions for name in _names_in(question)))
         if garbled := next(filter(GARBLED.search, names), None):
             raise ValueError(f"{garbled!a} has half a character, which no name can hold")
-        self._try_paths([name for name in names if re.search(r"^[/~]|\.\w+$", name) and "://" not in name])
+        self._try_paths([name for name in names if LIKE_A_PATH.search(name) and "://" not in name])
         self._try_paths([file_of(q.video) for q in questions if "://" in q.video and not q.names])
         # Beside other names, an address may be a web page's, or where a file on this machine came from.
         addresses = {name: [name] for name in names if "://" in name and VIDEO_NAME.fullmatch(name)}
-        self.found = self.found or ({} if self.root else addresses)
+        if not self.found and not self.root:
+            self.found = addresses
         for folder in self.searched:
             if not self._missing(questions) or self._search(folder, names):
                 break
         self.found = self.found or addresses
         self._try_paths(self._missing(questions))
-        videos = dict(reversed([*zip(self._chosen(questions), places.values(), strict=True)]))  # to their first places
-        if missing := self._missing(questions):
-            raise ValueError(self._explain(missing, {file_of(name): place for name, place in videos.items()}))
-        # A path that also ends another file's would not find its own in the store, unless it is the id.
-        alike = _by_ending({self.found[file_of(name)][0] for name in videos})
-        return [
-            Listed(self._find(name) or "", name if len(alike(file_of(name))) > 1 else None, place)
-            for name, place in videos.items()
-        ]
 
     def _find(self, name: str) -> str | None:
         file, span = split_clip(name)
@@ -100,6 +107,10 @@ class FileFinder:
         )
 
 
+def _names_in(question: Question) -> list[str]:
+    return [question.video, *(name for _, name in question.names)]
+
+
 def _by_ending(urls: Iterable[str]) -> Callable[[str], list[str]]:
     """From a name to the URLs that end in it."""
     by_name = defaultdict(list)
@@ -113,6 +124,7 @@ def with_video_ids(entries: list[Listed], rows: dict[str, Row]) -> list[Listed]:
     """A `video_id` beside a path gives whole videos their ids, as in any table. An `id` is the question's."""
     ids = [str(rows[entry.place].get("video_id", "")) for entry in entries]
     are_files = all(e.url == file_of(e.url) and VIDEO_NAME.fullmatch(path_in_row(rows[e.place]) or "") for e in entries)
-    if are_files and len({*ids} - {""}) == len({entry.url for entry in entries}) == len(entries):
+    is_one_to_one = len(set(ids) - {""}) == len({entry.url for entry in entries}) == len(entries)
+    if are_files and is_one_to_one:
         return [entry._replace(id=video_id) for entry, video_id in zip(entries, ids, strict=True)]
     return entries

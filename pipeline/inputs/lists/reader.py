@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from itertools import chain
 
 from framesift.pipeline.inputs.lists.entries import (
     GARBLED,
@@ -17,8 +18,8 @@ from framesift.pipeline.inputs.lists.lines import read_lines
 from framesift.pipeline.inputs.lists.questions import FileFinder, VideosBelow, with_video_ids
 from framesift.schemas import FramesiftError
 from framesift.schemas.clips import file_of
-from framesift.schemas.io import redact
-from framesift.schemas.io.tables import NoHeaderError, read_bytes, read_rows
+from framesift.schemas.io import Shelf, redact
+from framesift.schemas.io.tables import NoHeaderError, Row, read_bytes, read_rows
 from framesift.schemas.questions.table import asks_about_videos, videos_asked_about
 
 PLAIN_SUFFIXES = (".txt", ".lst", ".list")
@@ -39,7 +40,7 @@ def is_question_json(url: str) -> bool:
         return b'"question"' in read_bytes(url).lower()  # reading it as a table says what is wrong
 
 
-def read_path_list(url: str, root: str | None, videos_below: VideosBelow) -> list[Listed]:
+def read_path_list(url: str, root: str | None, videos_below: VideosBelow) -> Shelf[Listed]:
     folders = [*filter(None, [root]), posixpath.dirname(redact(url)), os.getcwd()]
     try:
         if redact(url).lower().endswith(PLAIN_SUFFIXES):
@@ -59,22 +60,31 @@ def _is_header(names: list[str]) -> bool:
     return asks_about_videos(names) or not set(PATH_COLUMNS).isdisjoint(names)
 
 
-def _table(url: str, folders: list[str], files: FileFinder) -> list[Listed]:
+def _table(url: str, folders: list[str], files: FileFinder) -> Shelf[Listed]:
     try:
-        rows = list(read_rows(url, _is_header, "a column called path"))
+        rows = read_rows(url, _is_header, "a column called path")
+        first = next(rows, None)
     except NoHeaderError:
-        lines = read_lines(url, folders)
-        first = file_of(lines[0].url) if lines else ""
-        if first and not re.search(r"\.\w+$", first) and not any(is_found_in(folder, first) for folder in folders):
+        lines = read_lines(url, folders)  # paths and perhaps labels, with no header
+        if lines and not _could_be_path(file_of(next(iter(lines)).url), folders):
             raise
-        return lines  # paths and perhaps labels, with no header
-    if rows and asks_about_videos(rows[0][1]):
-        return with_video_ids(files.named_by(videos_asked_about(rows, url)), dict(rows))
-    entries = []
-    for place, row in rows:
-        path = path_in_row(row)
-        video_id = next((row[column] for column in ID_COLUMNS if column in row), None)
-        if not path or video_id == "":
-            raise ValueError(f"{place} has no {'id' if path else 'column called path, or nothing in it'}")
-        entries.append(entry_of(path, video_id and str(video_id), place, row))
-    return entries
+        return lines
+    if first is None:
+        return Shelf()
+    if asks_about_videos(first[1]):
+        questions = [first, *rows]
+        return Shelf(with_video_ids(files.named_by(videos_asked_about(questions, url)), dict(questions)))
+    return Shelf(_entry_in(row, place) for place, row in chain([first], rows))
+
+
+def _could_be_path(text: str, folders: list[str]) -> bool:
+    return bool(re.search(r"\.\w+$", text)) or any(is_found_in(folder, text) for folder in folders)
+
+
+def _entry_in(row: Row, place: str) -> Listed:
+    path, video_id = path_in_row(row), next((row[column] for column in ID_COLUMNS if column in row), None)
+    if not path:
+        raise ValueError(f"{place} has no column called path, or nothing in it")
+    if video_id == "":
+        raise ValueError(f"{place} has no id")
+    return entry_of(path, video_id and str(video_id), place, row)

@@ -48,7 +48,7 @@ def as_a_worker(source):
 
 
 def contents(*inputs):
-    return {video_id: as_a_worker(source) for video_id, source in find_videos(inputs).videos.items()}
+    return {video_id: as_a_worker(source) for video_id, source in dict(find_videos(inputs)).items()}
 
 
 def test_the_life_of_a_store_of_members(videos, expected, tiny, tmp_path, loaded, monkeypatch):
@@ -74,7 +74,8 @@ def test_the_life_of_a_store_of_members(videos, expected, tiny, tmp_path, loaded
     write_archive(tar, {"v03.mp4": v03, "v00.mp4": v04}, "a")
     (shards / "c.zip").write_bytes((shards / "b.zip").read_bytes()[:-30])
     report = extract(shards, store)
-    assert (report.extracted, report.already_stored) == (2, 2) and "cut short" in report.rejected[f"{shards}/c.zip"]
+    assert (report.extracted, report.already_stored) == (2, 2) and "cut short" in report.rejected["c.zip"]
+    assert open_store(store).index.rejections() == report.rejected
     wanted |= {"a.tar/v03.mp4": "v03.mp4", "a.tar/v00.mp4": "v04.mp4"}
 
     moved = shutil.move(shards, tmp_path / "moved")
@@ -102,7 +103,7 @@ def test_every_way_to_name_members(name):
     with pytest.raises(FramesiftError, match="id to a whole archive"):
         contents("top/ids.csv")
     Path("top/ids.csv").write_text(f"id,path,start,end\nx,set/{name}/a.mp4,1,2")
-    assert find_videos(["top/ids.csv"]).videos["x"].url.endswith("/a.mp4#t=1,2")
+    assert dict(find_videos(["top/ids.csv"]))["x"].url.endswith("/a.mp4#t=1,2")
 
 
 def test_one_member_is_sampled_and_a_whole_archive_is_explained(videos):
@@ -137,7 +138,6 @@ def test_what_the_tar_program_writes(format):
     )
     wanted = {long: A, "hard.mp4": A, storable(latin): B, "c.mp4": C}
     assert contents("joined.tar") == {f"joined.tar/{name}": data for name, data in wanted.items()}
-    assert not find_videos(["joined.tar"]).bad_archives
 
 
 def test_zips_as_other_programs_write_them(monkeypatch):
@@ -202,8 +202,8 @@ def test_a_cut_or_damaged_tar_gives_what_it_has_and_is_reported(harm, second):
     tar = write_archive(Path("s.tar"), {"a.mp4": A, "b.mp4": B, "c.mp4": C})
     tar.write_bytes(harm(tar.read_bytes()))
     found = contents(tar)
+    assert "cut short or damaged" in found.pop("s.tar")
     assert found.pop("s.tar/a.mp4") == A and [second in reason for reason in found.values()] == [True] * bool(second)
-    assert "cut short or damaged" in find_videos([tar]).bad_archives[str(tar.absolute())]
     assert "cut short or damaged" in contents("s.tar/c.mp4")["s.tar/c.mp4"]
 
 
@@ -242,7 +242,7 @@ def test_archives_beside_videos_that_are_not_theirs_change_nothing(caplog):
         Path("top", name).parent.mkdir(exist_ok=True)
         Path("top", name).write_bytes(A)
     found = find_videos(["top", "top/broken.zip", "elsewhere/notes.tar"])
-    assert not found.bad_archives and found.skipped == {".zip": 4, ".tar": 2, ".tgz": 1}
+    assert found.skipped == {".zip": 4, ".tar": 2, ".tgz": 1}
     assert contents("top") == {"a.mp4": A, "unpacked.tar/b.mp4": A} and "there unpacked" in caplog.text
     assert contents("top/unpacked.tar/b.mp4") == {"b.mp4": A}
     assert "download.zip/set/a.mp4" in contents("top", "top/download.zip")
@@ -251,7 +251,7 @@ def test_archives_beside_videos_that_are_not_theirs_change_nothing(caplog):
 @both_formats
 def test_an_archive_that_is_rewritten_after_listing_gives_each_name_its_own_bytes(name):
     write_archive(Path(name), {"a.mp4": A, "b.mp4": B, "c.mp4": C})
-    a, b, c = find_videos([name]).videos.values()
+    a, b, c = dict(find_videos([name])).values()
     write_archive(Path(name), {"b.mp4": B, "a.mp4": C})
     assert (as_a_worker(a), as_a_worker(b)) == (C, B)
     with pytest.raises(FileNotFoundError):
@@ -278,7 +278,7 @@ def test_a_failed_read_is_never_held_against_an_archive_or_a_member(name, fault,
         write_archive(Path(name), {"a.mp4": A})
         members._slot_for.cache_clear(), calls.clear()
         try:
-            assert contents(name) == {f"{name}/a.mp4": A} and not find_videos([name]).bad_archives
+            assert contents(name) == {f"{name}/a.mp4": A}
             return
         except OSError:
             continue

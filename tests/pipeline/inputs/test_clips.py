@@ -17,7 +17,7 @@ LOSSLESS = ("ffv1", "yuv420p")
 
 def listed(videos, text):
     (videos / "clips.csv").write_text(text)
-    return list(find_videos([videos / "clips.csv"]).videos)
+    return list(dict(find_videos([videos / "clips.csv"])))
 
 
 @pytest.mark.parametrize(

@@ -29,14 +29,14 @@ def top(tmp_path, monkeypatch):
 
 
 def ids(*inputs, root=None):
-    return list(find_videos(inputs, root).videos)
+    return list(dict(find_videos(inputs, root)))
 
 
 def test_a_folder_is_searched_and_the_rest_is_counted(top):
     (top / "a/loop").symlink_to(top)
     os.mkfifo(top / "pipe.mp4")
     found = find_videos(["top/"])
-    assert list(found.videos) == IDS
+    assert list(dict(found)) == IDS
     assert found.skipped == {"hidden": 2, ".srt": 1, ".txt": 1, "with no extension": 1}
 
 

@@ -14,7 +14,7 @@ from framesift.pipeline.decoding.pictures import Need
 from framesift.pipeline.decoding.reading import Points, read_video
 from framesift.pipeline.inputs.clips import fetched_video
 from framesift.pipeline.inputs.finding.search import find_videos
-from framesift.pipeline.inputs.frame_folders.order import in_order
+from framesift.pipeline.inputs.frame_folders.order import frames_in_order
 from framesift.pipeline.inputs.sources import at_rate
 from framesift.pipeline.report.originals import Originals
 from framesift.schemas import BadVideoError, FramesiftError, UsageError, open_store
@@ -32,7 +32,7 @@ def _in_its_own_folder(tmp_path, monkeypatch):
 
 
 def ids(*inputs, rate=25):
-    return list(find_videos(inputs, None, rate).videos)
+    return list(dict(find_videos(inputs, None, rate)))
 
 
 def all_frames(folder, rate=25):
@@ -111,7 +111,7 @@ def test_a_rate_must_be_one(rate):
     ],
 )
 def test_pictures_sort_by_number(frames, others):
-    assert in_order([*others.split(), *reversed(frames.split())]) == frames.split()
+    assert frames_in_order([*others.split(), *reversed(frames.split())]) == frames.split()
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_pictures_sort_by_number(frames, others):
 )
 def test_an_order_is_never_guessed(names, reason):
     with pytest.raises(BadVideoError, match=reason):
-        in_order(names.split())
+        frames_in_order(names.split())
 
 
 @pytest.mark.parametrize("rate", [0.5, 29.97, 1000])
@@ -175,7 +175,7 @@ def test_previews_are_no_videos_and_skipped_frames_are_pointed_out(caplog):
     write_frames(Path("top"), PICTURES[:1], "preview{}.png")
     Path("top/dog.mp4").touch()
     found = find_videos(["top"], None, 25)
-    assert (list(found.videos), found.skipped) == (["cat", "dog.mp4"], {"stray pictures": 1})
+    assert (list(dict(found)), found.skipped) == (["cat", "dog.mp4"], {"stray pictures": 1})
     assert ids("top", rate=None) == ["dog.mp4"] and "--frame-folders" in caplog.text
 
 
@@ -187,7 +187,7 @@ def test_frame_folders_in_archives(suffix):
     Path("list.txt").write_text(f"{many}/cat 12 0\n{one} 12 1")
     assert ids("top") == ids("list.txt") == ids(many / "cat", one) == [f"{many.name}/cat", one.name]
     assert np.array_equal(all_frames(many / "cat")[1], PICTURES) and np.array_equal(all_frames(one)[1], PICTURES)
-    assert find_videos(["top"], None, 25).videos[one.name] == find_videos(["list.txt"], None, 25).videos[one.name]
+    assert dict(find_videos(["top"], None, 25))[one.name] == dict(find_videos(["list.txt"], None, 25))[one.name]
     with pytest.raises(FramesiftError, match="--frame-folders RATE"):
         ids("top", rate=None)
     if suffix == "tar":

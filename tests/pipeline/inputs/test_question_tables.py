@@ -31,7 +31,7 @@ def folder(reported, tmp_path, monkeypatch):
 
 
 def ids(*inputs, **options):
-    return list(find_videos(inputs, **options).videos)
+    return list(dict(find_videos(inputs, **options)))
 
 
 def table(folder, header, *rows):
@@ -89,7 +89,7 @@ def test_a_video_id_beside_a_path_is_the_id(folder):
 def test_an_address_is_used_unless_the_root_has_the_file(folder):
     with serving_files(folder / "videos") as address:
         asked = table(folder, "video_name,url,start,end", f"v_clip00,http://{address}/v_clip00.mp4,0,1")
-        urls = [find_videos([asked], root).videos["v_clip00.mp4#t=0,1"].url for root in (None, "videos")]
+        urls = [dict(find_videos([asked], root))["v_clip00.mp4#t=0,1"].url for root in (None, "videos")]
     assert urls == [f"{place}/v_clip00.mp4#t=0,1" for place in (f"http://{address}", folder / "videos")]
 
 
