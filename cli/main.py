@@ -56,8 +56,8 @@ app = typer.Typer(
 app.add_typer(extract.app)
 app.add_typer(others := typer.Typer())  # commands of the app's own would be listed before `extract`
 for function in (
-    weights.weights, sample.sample, stores.info, stores.ls, stores.verify, stores.copy, stores.remove,
-    search.search, search.duplicates,
+    weights.backbones, weights.weights, sample.sample, stores.info, stores.ls, stores.verify, stores.copy,
+    stores.remove, search.search, search.duplicates,
     qa.train, qa.evaluate, qa.predict, qa.ask, compare.compare, exchange.export, exchange.import_, report.report, demo,
 ):  # fmt: skip
     others.command(function.__name__.rstrip("_"))(function)

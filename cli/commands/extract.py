@@ -1,4 +1,4 @@
-"""`framesift extract`, and `backbones`, which lists its networks."""
+"""`framesift extract`."""
 
 import json
 from typing import TYPE_CHECKING, Annotated, Any
@@ -50,36 +50,11 @@ def extract(
         report = pipeline.extract(
             videos or None, store, dry_run=dry_run, gpu=gpu, beam_args=beam_args, on_progress=on_progress, **options
         )
-    print_report(report)
+    _print_report(report)
     raise typer.Exit(SOME_REJECTED if report.rejected and not dry_run else 0)
 
 
-@app.command()
-def backbones(
-    names: Annotated[list[str] | None, Argument(help="Networks to describe instead. A FILE.py is run.")] = None,
-) -> None:
-    """List the built-in networks, and the recipes that use them."""
-    from framesift.models.backbones.registry import BUILT_IN, find_backbone
-    from framesift.models.recipes.resolver import DEFAULT_GRID, RECIPES
-
-    listed = {name: find_backbone(name) for name in names} if names else BUILT_IN
-    width = max(map(len, ["network", *listed]))
-    print(f"{'network':{width}} {'takes':11} {'gives':9} {'in recipe':10} weights")
-    for name, backbone in listed.items():
-        takes = f"{len(backbone.offsets)}×{backbone.size}×{backbone.size}"
-        gives = "×".join(map(str, (DEFAULT_GRID,) * 2 * backbone.has_grid + backbone.shape))
-        users = [key for key, recipe in RECIPES.items() if {"network": name} in recipe["streams"].values()]
-        print(f"{name:{width}} {takes:11} {gives:9} {', '.join(users):10} {backbone.checkpoint.url}")
-    if not names:
-        print(
-            "\nhf:OWNER/NAME or hf:FOLDER  a transformers model, such as SigLIP, CLIP, DINOv2, X-CLIP or VideoMAE"
-            "\ntimm:NAME                   any of timm's image models"
-            "\ntorchvision:NAME            any of torchvision's video models"
-            "\nFILE.py or FILE.py:NAME     your own, from a file that calls framesift.models.register_backbone"
-        )
-
-
-def print_report(report: "Report") -> None:
+def _print_report(report: "Report") -> None:
     from framesift.pipeline.inputs.collection import describe_skipped
 
     if report.dry_run is not None:

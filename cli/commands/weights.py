@@ -1,8 +1,8 @@
-"""`framesift weights`: a recipe's downloads, ahead of time."""
+"""`framesift backbones`, which lists the networks, and `weights`, which downloads a recipe's ahead of time."""
 
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from framesift import models
 from framesift.cli.commands.keywords import with_flags
@@ -16,6 +16,30 @@ For a machine with no network, copy these with `rsync -a` or `tar`, which keep t
   what is in {torch} goes in its torch cache, $TORCH_HOME/hub/checkpoints
   anything else goes at the same path
 There, set HF_HUB_OFFLINE=1, and run this command again to check the copy."""
+
+
+def backbones(
+    names: Annotated[list[str] | None, Argument(help="Networks to describe instead. A FILE.py is run.")] = None,
+) -> None:
+    """List the built-in networks, and the recipes that use them."""
+    from framesift.models.backbones.registry import BUILT_IN, find_backbone
+    from framesift.models.recipes.resolver import DEFAULT_GRID, RECIPES
+
+    listed = {name: find_backbone(name) for name in names} if names else BUILT_IN
+    width = max(map(len, ["network", *listed]))
+    print(f"{'network':{width}} {'takes':11} {'gives':9} {'in recipe':10} weights")
+    for name, backbone in listed.items():
+        takes = f"{len(backbone.offsets)}×{backbone.size}×{backbone.size}"
+        gives = "×".join(map(str, (DEFAULT_GRID,) * 2 * backbone.has_grid + backbone.shape))
+        users = [key for key, recipe in RECIPES.items() if {"network": name} in recipe["streams"].values()]
+        print(f"{name:{width}} {takes:11} {gives:9} {', '.join(users):10} {backbone.checkpoint.url}")
+    if not names:
+        print(
+            "\nhf:OWNER/NAME or hf:FOLDER  a transformers model, such as SigLIP, CLIP, DINOv2, X-CLIP or VideoMAE"
+            "\ntimm:NAME                   any of timm's image models"
+            "\ntorchvision:NAME            any of torchvision's video models"
+            "\nFILE.py or FILE.py:NAME     your own, from a file that calls framesift.models.register_backbone"
+        )
 
 
 @with_flags(RecipeChanges)

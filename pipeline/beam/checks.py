@@ -14,7 +14,7 @@ from framesift.pipeline.plan.work import JobPlan
 from framesift.schemas import FramesiftError
 from framesift.schemas.io import Folder, Location, absolute, exists, redact
 from framesift.schemas.recipe import RANDOM_WEIGHTS, Recipe
-from framesift.schemas.store.header import Precision
+from framesift.schemas.store.header import Header, Precision
 
 log = logging.getLogger("framesift")
 
@@ -64,7 +64,9 @@ def dry_run(runner: Runner, store: Folder, videos: Sequence[Location], options: 
     for problem in (*problems, *(_weight_problems(settings.recipe) if runner.is_dataflow else ())):
         log.warning("Warning: %s", problem)
     taken_out = go_offline(runner.options) if runner.is_dataflow else {}
-    pipeline = build_pipeline(runner, Job(store, 0, True, settings, {}))
+    pipeline = build_pipeline(
+        runner, Job(store, Header(settings.recipe), number=0, has_work=True, settings=settings, private_urls={})
+    )
     if runner.is_dataflow:  # other runners know no dry run
         pipeline.run()
     return pipeline.options.get_all_options(drop_default=True) | taken_out

@@ -13,7 +13,7 @@ from framesift.pipeline.plan.work import JobPlan, make_plan
 from framesift.schemas import FramesiftError, Record
 from framesift.schemas.clips import file_of, split_clip
 from framesift.schemas.io import Folder
-from framesift.schemas.store.header import SHARD_SIZE, Header, Precision, create_header, find_header, read_header
+from framesift.schemas.store.header import SHARD_SIZE, Header, Precision, create_header, find_header
 from framesift.schemas.store.index import Index, plan_name, read_records
 from framesift.schemas.store.writing.extent import grow
 from framesift.schemas.store.writing.writer import StoreWriter
@@ -27,13 +27,14 @@ class Job:
     """What workers get. Its size doesn't depend on the collection's, since they read the plan from the store."""
 
     store: Folder
+    header: Header
     number: int
     has_work: bool
     settings: WorkerSettings
     private_urls: dict[str, str]
 
     def writer(self) -> StoreWriter:
-        return StoreWriter(self.store, read_header(self.store))
+        return StoreWriter(self.store, self.header)
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,11 @@ def start_job(
     if header.recipe.differences(settings.recipe) or shard_size not in (None, header.shard_size):
         raise FramesiftError(f"Another job has just created {store} with other settings. Run again.")
     writer = StoreWriter(store, header)
-    writer.publish()  # finishes what an interrupted job left undone
+    if not plan.index.is_published:
+        writer.publish()  # finishes what an interrupted job left undone
     while not write_plan(plan, writer, pieces):
         plan = make_plan(plan.collection, store, plan.options)
-    return Job(store, plan.job, bool(plan.todo), settings, plan.private_urls), plan
+    return Job(store, header, plan.job, bool(plan.todo), settings, plan.private_urls), plan
 
 
 def write_plan(plan: JobPlan, writer: StoreWriter, pieces: int = 1) -> bool:
