@@ -6,7 +6,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -58,9 +58,15 @@ def from_details(url: str, details: dict[str, Any]) -> Source:
     return Source(url, details.get("size") or 0, DIGEST + digest.strip('"') if digest else changed)
 
 
-@retried
 def describe_file(url: str) -> Source | None:
     """None when there is no such file. Storage that can't say raises."""
+    if "://" not in url:
+        with suppress(OSError):  # preparing to retry takes longer than all else that a list's line costs
+            return _describe_once(url)
+    return retried(_describe_once)(url)
+
+
+def _describe_once(url: str) -> Source | None:
     try:
         if "://" not in url:
             return from_stat(url, status) if stat.S_ISREG((status := os.stat(url)).st_mode) else None

@@ -83,7 +83,7 @@ def test_the_life_of_a_store_of_members(videos, expected, tiny, tmp_path, loaded
     extract(None, tmp_path / "new", regenerate_from=store, root=moved)
     assert_same(tmp_path / "new", {member: expected[file] for member, file in wanted.items()})
     assert extract(moved, store, root=tmp_path).already_stored == 4 and not loaded
-    shown = Originals(open_store(store)).sampling("a.tar/v03.mp4")
+    shown = Originals(open_store(store)).sampling("a.tar/v03.mp4", 1)
     assert np.array_equal(shown.frame_index, expected["v03.mp4"].frame_index)
 
 

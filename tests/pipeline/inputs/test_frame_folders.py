@@ -70,7 +70,7 @@ def test_the_life_of_a_store_of_frame_folders(tiny, tmp_path, loaded):
     opened = open_store(store)
     assert (report.extracted, opened.record("png").frames, opened.record("deep/jpeg").duration) == (2, 11, 0.96)
     assert opened["deep/jpeg"].timestamp == pytest.approx(2 * before["deep/jpeg"].timestamp)
-    assert np.array_equal(Originals(opened).sampling("png").pictures[0], PICTURES[opened["png"].frame_index[0]])
+    assert np.array_equal(Originals(opened).sampling("png", 4).pictures[0], PICTURES[opened["png"].frame_index[0]])
     assert np.array_equal(extract_video(moved / "png", opened.recipe, frame_folders=12.5).motion, opened["png"].motion)
 
 
