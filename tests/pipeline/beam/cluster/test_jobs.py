@@ -251,7 +251,8 @@ def test_a_scheduler_that_is_lost_midway(cluster, twelve, tmp_path):
     with DaskCluster(tmp_path / "cluster") as doomed:
         doomed.add_workers(prepare=partial(watch, cluster.journal))
         doomed.client.close()
-        job = in_background(extract, twelve[0], tmp_path / "store", beam_args=doomed.flags, **RECIPE)
+        flags = [*doomed.flags, "--dask_connection_timeout=5"]  # which a call that is under way waits for
+        job = in_background(extract, twelve[0], tmp_path / "store", beam_args=flags, **RECIPE)
         until(lambda: cluster.journal.who("05.mp4"))
         doomed.scheduler.kill()
         with pytest.raises(FramesiftError, match="scheduler was lost. Run the same command again"):
