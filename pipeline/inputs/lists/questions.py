@@ -49,6 +49,14 @@ class FileFinder:
             for name, place in first_places.items()
         ]
 
+    def located(self, entries: list[Listed]) -> list[Listed]:
+        """For a table that asks nothing, but gives names in the place of paths."""
+        places = {entry.url: entry.place for entry in reversed(entries)}
+        found = self.named_by({Question(name, "", ""): place for name, place in reversed(places.items())})
+        by_place = {entry.place: entry for entry in found}
+        pairs = ((entry, by_place[places[entry.url]]) for entry in entries)
+        return [Listed(file.url, entry.id or file.id, entry.place) for entry, file in pairs]
+
     def _look_for(self, questions: list[Question]) -> None:
         """Each name as a path, then in the folders, and last as a path again, though it doesn't look like one."""
         names = list(dict.fromkeys(file_of(name) for question in questions for name in _names_in(question)))

@@ -20,6 +20,7 @@ from framesift.schemas import FramesiftError
 from framesift.schemas.clips import file_of
 from framesift.schemas.io import Shelf, redact
 from framesift.schemas.io.tables import NoHeaderError, Row, read_bytes, read_rows
+from framesift.schemas.questions.names import video_columns
 from framesift.schemas.questions.table import asks_about_videos, videos_asked_about
 
 PLAIN_SUFFIXES = (".txt", ".lst", ".list")
@@ -57,7 +58,7 @@ def read_path_list(url: str, root: str | None, videos_below: VideosBelow) -> She
 
 
 def _is_header(names: list[str]) -> bool:
-    return asks_about_videos(names) or not set(PATH_COLUMNS).isdisjoint(names)
+    return asks_about_videos(names) or bool(video_columns(tuple(names))) or not set(PATH_COLUMNS).isdisjoint(names)
 
 
 def _table(url: str, folders: list[str], files: FileFinder) -> Shelf[Listed]:
@@ -74,7 +75,9 @@ def _table(url: str, folders: list[str], files: FileFinder) -> Shelf[Listed]:
     if asks_about_videos(first[1]):
         questions = [first, *rows]
         return Shelf(with_video_ids(files.named_by(videos_asked_about(questions, url)), dict(questions)))
-    return Shelf(_entry_in(row, place) for place, row in chain([first], rows))
+    entries = Shelf(_entry_in(row, place) for place, row in chain([first], rows))
+    name = file_of(next(iter(entries)).url)
+    return entries if "://" in name or _could_be_path(name, folders) else Shelf(files.located(list(entries)))
 
 
 def _could_be_path(text: str, folders: list[str]) -> bool:
@@ -83,6 +86,8 @@ def _could_be_path(text: str, folders: list[str]) -> bool:
 
 def _entry_in(row: Row, place: str) -> Listed:
     path, video_id = path_in_row(row), next((row[column] for column in ID_COLUMNS if column in row), None)
+    if path is None and (columns := video_columns(tuple(row))):  # a `video_id` with no path is the file's name
+        path, video_id = str(row[columns[0]]), row.get("id")
     if not path:
         raise ValueError(f"{place} has no column called path, or nothing in it")
     if video_id == "":

@@ -57,6 +57,18 @@ def test_any_form_of_the_table_in_any_folder(folder):
     assert ids("tables/q.json") == ids("tables/q.xlsx") == ids("tables/q.parquet") == CLIPS
 
 
+@pytest.mark.parametrize("column", ["video", "Video ID", "youtube_id"])
+def test_a_table_that_asks_nothing_may_give_names_too(folder, column):
+    clips = folder / "clips.csv"
+    clips.write_text(f"{column},start,end,label\nv_clip00,0,1,a\nclip00,3,4,b\nv_clip01,0,1,a\nv_clip00,0,1,c\n")
+    assert ids(clips) == ids(clips, root="videos") == CLIPS[:3]
+    clips.write_text(f"{column},id\nv_clip01,second\nv_clip00,first\n")
+    assert {name: file.url[-6:] for name, file in find_videos([clips])} == {"first": "00.mp4", "second": "01.mp4"}
+    clips.write_text(f"{column}\nv_clip00\ngone\n")
+    with pytest.raises(FramesiftError, match=r"such as gone \(line 3\)"):
+        ids(clips)
+
+
 def test_a_shells_star_skips_json(folder):
     shutil.copy("qa_two_ids.json", "videos")
     (folder / "videos/v_clip11.mp4").unlink()
