@@ -18,6 +18,7 @@ from framesift.pipeline.plan.work import JobPlan, list_videos, make_plan
 from framesift.schemas import Record, UsageError
 from framesift.schemas.io import Folder, Location
 from framesift.schemas.store.index import Index, read_index
+from framesift.schemas.store.reader import Store, folder_of
 from framesift.schemas.store.writing.removals import removed_ids
 
 if TYPE_CHECKING:  # these import torch, which takes longer than all of a job with nothing to do
@@ -49,7 +50,7 @@ class Report:
 
 def extract(
     videos: Location | Iterable[Location] | None,
-    store: Location,
+    store: Store | Location,
     *,
     dry_run: bool = False,
     gpu: str | None = None,
@@ -62,9 +63,11 @@ def extract(
     Each option is the `framesift extract` flag of that name. With `regenerate_from`, `videos` is None.
     A bad video is in the report; any other failure raises `FramesiftError` or `OSError`.
     """
-    meter, folder = _Meter(on_progress), Folder(store)
+    meter, folder = _Meter(on_progress), folder_of(store)
     if (videos is None) == (options.get("regenerate_from") is None):
         raise UsageError("Give either videos or a store to regenerate from.")
+    if hasattr(videos, "columns"):
+        raise UsageError("Give one column of the DataFrame, or save it with `to_csv` and give that file.")
     inputs = [videos] if isinstance(videos, str | os.PathLike) else [] if videos is None else list(videos)
     runner = choose_runner(beam_args, gpu, folder)
     options = runner.with_device(checked(options, folder))

@@ -12,15 +12,16 @@ from framesift.pipeline.plan.jobs import Job, ShardTask, finish_job, grouped_by_
 from framesift.pipeline.plan.options import ExtractOptions, FeatureOptions
 from framesift.pipeline.plan.settings import check_names, checked, settings_from
 from framesift.schemas import Recipe, UsageError
-from framesift.schemas.io import Folder, Location
+from framesift.schemas.io import Location
+from framesift.schemas.store.reader import Store, folder_of
 
 
 class ExtractToStore(beam.PTransform):
     """Files, folders, globs or lists in; a `Record` for each video that was worked on out. Options as for `extract`."""
 
-    def __init__(self, store: Location, **options: Unpack[ExtractOptions]) -> None:
+    def __init__(self, store: Store | Location, **options: Unpack[ExtractOptions]) -> None:
         super().__init__()
-        self.store = Folder(store)
+        self.store = folder_of(store)
         self.options = checked(options, self.store)
 
     def expand(self, paths: beam.PCollection) -> beam.PCollection:

@@ -12,6 +12,7 @@ from framesift.schemas.flags import plain
 from framesift.schemas.io import Folder
 from framesift.schemas.recipe import Recipe, RecipeChanges
 from framesift.schemas.store.header import MAX_SHARD_SIZE, Header, Precision, find_header, read_header
+from framesift.schemas.store.reader import folder_of
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,9 @@ def checked(options: ExtractOptions, store: Folder) -> ExtractOptions:
         if options.get("skip_missing"):
             raise UsageError("--skip-missing is for --from. Take a missing video out of its folder or list instead.")
         return options
-    if f"{store.url}/".startswith(f"{Folder(earlier).url}/"):
+    if f"{store.url}/".startswith(f"{folder_of(earlier).url}/"):
         raise UsageError("A store is regenerated into a new one, outside itself. Name another place for it.")
-    return options | {"regenerate_from": Folder(earlier).url}
+    return options | {"regenerate_from": folder_of(earlier).url}
 
 
 def check_names(options: FeatureOptions, kind: type) -> None:

@@ -71,7 +71,9 @@ def _in_file(location: str, is_for_labels: bool) -> tuple[list[Record], Placed]:
 
 
 def _in_memory(table: Any) -> tuple[list[Record], Placed]:
-    records = list(map(_record, table.to_dict("records") if hasattr(table, "to_dict") else table))
+    records = list(
+        map(_record, table.to_dict("records") if hasattr(table, "to_dict") and hasattr(table, "columns") else table)
+    )
     rows = list(record_rows(records))
     if len(rows) < len(records):  # the caller will match the predictions to the rows by position
         raise ValueError("a row is empty")

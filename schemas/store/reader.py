@@ -49,6 +49,11 @@ def as_store(store: "Store | Location") -> "Store":
     return store if isinstance(store, Store) else open_store(store)
 
 
+def folder_of(store: "Store | Location") -> Folder:
+    """For a store that may not exist yet."""
+    return store.folder if isinstance(store, Store) else Folder(store)
+
+
 class Store(Mapping[str, VideoFeatures]):
     """A read-only mapping from video id to features. A video's stem works too, when no other video has it."""
 
@@ -63,10 +68,6 @@ class Store(Mapping[str, VideoFeatures]):
 
     def __repr__(self) -> str:
         return f"<Store {self.folder}: {len(self)} videos>"
-
-    def __fspath__(self) -> str:
-        """An open store will do wherever its location does."""
-        return self.folder.url
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_readers": {}, "_pages": {}}

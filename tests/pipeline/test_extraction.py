@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas
 import pytest
 import torch
 
@@ -42,6 +43,9 @@ def test_what_a_notebook_has_at_hand_will_do(videos, tiny, tmp_path):
     extract(files, tmp_path / "store", recipe=tiny, motion="none", samples=np.int64(2), shard_size=np.int32(2))
     store = open_store(tmp_path / "store")
     assert extract(files, store, grid=np.int64(2)).already_stored == 2
+    assert extract(None, tmp_path / "copy", regenerate_from=store).extracted == 2
+    with pytest.raises(FramesiftError, match="one column"):
+        extract(pandas.DataFrame({"path": files}), store)
     picked = sample_video(files[0], store.recipe.sampler.kind, samples=np.int64(2), pictures=False).frame_index
     assert len(picked) == 2 and np.array_equal(picked, store["v00"].frame_index)
     with pytest.raises(KeyError, match="list.store."):

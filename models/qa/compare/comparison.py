@@ -70,7 +70,7 @@ def compare(
     if "seed" in settings or not 0 < len(seeds) <= MOST_SEEDS:
         raise UsageError(f"A comparison takes its seeds from --seeds, and needs 1 to {MOST_SEEDS} of them.")
     if not isinstance(variants, Mapping):
-        variants = {name: {"model": name.lower()} for name in variants}
+        variants = {name: {"model": name.lower()} for name in ([variants] if isinstance(variants, str) else variants)}
     if not variants or not all(name.strip() for name in variants):
         raise UsageError("A comparison needs at least one variant, and each needs a name.")
     devices, store, asked = resolve_devices(setup["device"]), as_store(store), as_rows(questions)

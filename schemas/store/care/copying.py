@@ -40,7 +40,7 @@ def copy(
     header = _header_for(sources, folder)
     wanted = None
     if only is not None:
-        names = read_ids(only) if isinstance(only, str | os.PathLike) and not isinstance(only, Store) else only
+        names = read_ids(only) if isinstance(only, str | os.PathLike) else only
         places = " or ".join(str(source.folder) for source in sources)
         wanted = ids_named(names, lambda: chain.from_iterable(source.index.ids() for source in sources), places)
     merge = Merge(sources, folder, wanted)

@@ -164,7 +164,7 @@ def test_a_process_that_dies_stops_the_comparison(small_store, tmp_path, monkeyp
         compare(small_store, QUESTIONS, tmp_path, {"full": {}}, **BRIEF)
 
 
-@pytest.mark.parametrize("variants", [["Blind"], {"blind": {}}, {"BLIND": {"epochs": 1}}])
+@pytest.mark.parametrize("variants", [["Blind"], "blind", {"blind": {}}, {"BLIND": {"epochs": 1}}])
 def test_a_variant_that_is_named_after_a_model_is_that_model(small_store, tmp_path, variants):
     (row,) = compare(small_store, QUESTIONS, tmp_path, variants, seeds=1, **BRIEF).variants
     assert open_run(row.runs[0]).settings.model == "blind"

@@ -91,8 +91,10 @@ def test_a_table_of_labels_trains_a_classifier(small_store, tmp_path):
     assert evaluate(run, small_store, tmp_path / "labels.csv", split="all").by_type == dict.fromkeys(COLOURS, 1)
     (tmp_path / "new.txt").write_text("v39\n\nclips/v1.mp4\n")
     (tmp_path / "new.csv").write_text("path\nv39\nv1\n")
-    for videos in (tmp_path / "new.txt", tmp_path / "new.csv", ["v39", "v1"]):
+    for videos in (tmp_path / "new.txt", tmp_path / "new.csv", ["v39", "v1"], pandas.Series(["v39", "v1"])):
         assert [row["prediction"] for row in predict(run, small_store, videos)] == ["red", "green"]
+    store = open_store(small_store)
+    assert [row["video"] for row in predict(run, store, store)] == list(store)
     assert ask(run, "v2", store=small_store).answer == "blue"
     with pytest.raises(UsageError, match="takes no question"):
         ask(run, "v2", "How many?", store=small_store)
