@@ -24,8 +24,7 @@ INTERRUPTED = 130
 class _Command(TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         """Typer would add braces, brackets and dots to those that the metavars have."""
-        arguments = (each for each in self.params if each.param_type_name == "argument")
-        return [*(each.metavar or each.get_usage_pieces(ctx)[0] for each in arguments), "[OPTIONS]"]
+        return [*(str(each.metavar) for each in self.params if each.param_type_name == "argument"), "[OPTIONS]"]
 
 
 class _Commands(TyperGroup):

@@ -19,7 +19,9 @@ There, set HF_HUB_OFFLINE=1, and run this command again to check the copy."""
 
 
 def backbones(
-    names: Annotated[list[str] | None, Argument(help="Networks to describe instead. A FILE.py is run.")] = None,
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME...]", help="Networks to describe instead. A FILE.py is run.")
+    ] = None,
 ) -> None:
     """List the built-in networks, and the recipes that use them."""
     from framesift.models.backbones.registry import BUILT_IN, find_backbone

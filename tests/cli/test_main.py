@@ -25,7 +25,7 @@ def test_the_version_and_each_commands_short_help(framesift):
         status, out, _ = framesift(*names, "-h")
         assert (status, out) == (0, framesift(*names, "--help")[1]) and f" {' '.join(names)} " in out
         usage = out.partition("\n\n")[0]
-        assert not any(doubled in usage for doubled in ("{", "[[", "......"))
+        assert not any(doubled in usage for doubled in ("{", "[[", "......", "None"))
     assert "search STORE [TEXT] [OPTIONS]" in framesift("search", "-h")[1]
 
 
