@@ -9,7 +9,6 @@ only while that could put it among the hits.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -23,9 +22,7 @@ from framesift.schemas.similarity.summaries import sample_counts, summaries
 from framesift.schemas.similarity.vectors import directions, summarised
 from framesift.schemas.store.reader import Store
 
-PARTS_A_PASS, SCORES_A_PASS = 4096, 2**26  # which bound the tables of scores
-
-Pair = tuple[int, int]  # a query's number, and a video's place in `list(store)`
+PARTS_A_PASS, SCORES_A_PASS = 4096, 2**25  # which bound the tables of scores and of moments
 
 
 @dataclass(frozen=True)
@@ -52,22 +49,22 @@ def best_matches(store: Store, stream: str, queries: Sequence[np.ndarray], top: 
 
 def _search(store: Store, stream: str, queries: Sequence[np.ndarray], top: int) -> list[list[Hit]]:
     ids, scores = list(store), _summary_scores(store, stream, queries)
-    best = {query: _highest(row, top) for query, row in enumerate(scores)}
-    moments: dict[Pair, int] = {}  # the best sample of each pair that was read
+    moments: dict[int, np.ndarray] = {}  # of the videos that were read: the best sample for each query
     reach = top  # it doubles, so that timelines that are much alike take few rounds
-    while unsettled := [query for query, videos in best.items() if any((query, v) not in moments for v in videos)]:
-        wanted = {(query, video) for query in unsettled for video in _highest(scores[query], reach)} - moments.keys()
-        for pair, score, sample in _compared(store, stream, queries, wanted):
-            moments[pair] = sample
+    while unsettled := [row for row in scores if not moments.keys() >= set(_highest(row, top))]:
+        wanted = {ids[video]: video for row in unsettled for video in _highest(row, reach) if video not in moments}
+        for video_id, exact, closest in _compared(store, stream, queries, wanted):
+            moments[wanted[video_id]] = closest
             if store.recipe.sampler.is_timeline:
-                scores[pair] = score
-        best |= {query: _highest(scores[query], top) for query in unsettled}
+                scores[:, wanted[video_id]] = exact
         reach *= 2
 
-    points = _points(store, ids, {(query, video): moments[query, video] for query in best for video in best[query]})
+    best = [_highest(row, top) for row in scores]
+    hit = list(set[int]().union(*best))
+    points = dict(zip(hit, _points(store, [(ids[video], moments[video]) for video in hit]), strict=True))
     return [
-        [Hit(ids[video], float(scores[query, video].clip(-1, 1)), *points[query, video]) for video in videos]
-        for query, videos in best.items()
+        [_hit(ids[video], scores[query, video], *points[video][:, query]) for video in videos]
+        for query, videos in enumerate(best)
     ]
 
 
@@ -91,22 +88,19 @@ def _highest(scores: np.ndarray, count: int) -> list[int]:
 
 
 def _compared(
-    store: Store, stream: str, queries: Sequence[np.ndarray], pairs: Iterable[Pair]
-) -> Iterator[tuple[Pair, float, int]]:
-    """Each with its score as a timeline, and the sample that is closest to any part."""
-    ids, by_video = list(store), defaultdict(list)
-    for query, video in sorted(pairs):
-        by_video[ids[video]].append((query, video))
-    for video_id, pieces in groupby(_directions_of(store, stream, by_video), itemgetter(0)):
-        asked = [queries[query] for query, _ in by_video[video_id]]
-        parts, done = np.concatenate(asked), 0
-        best, closest = np.full(len(parts), -np.inf, np.float32), np.zeros(len(parts), int)
+    store: Store, stream: str, queries: Sequence[np.ndarray], ids: Iterable[str]
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each video, and for each query: its score as a timeline, and the sample that is closest to any part."""
+    parts, firsts = np.concatenate(queries), _firsts(queries)
+    for video_id, pieces in groupby(_directions_of(store, stream, ids), itemgetter(0)):
+        best, closest, done = np.full(len(parts), -np.inf, np.float32), np.zeros(len(queries), np.int32), 0
         for _, samples in pieces:
             products = parts @ samples.T
-            closest = np.where(products.max(1) > best, done + products.argmax(1), closest)
+            by_query = products if len(parts) == len(queries) else np.maximum.reduceat(products, firsts)
+            is_closer = by_query.max(1) > np.maximum.reduceat(best, firsts)
+            closest[is_closer] = done + by_query.argmax(1)[is_closer]
             best, done = np.maximum(best, products.max(1)), done + len(samples)
-        for pair, own in zip(by_video[video_id], np.split(np.arange(len(parts)), _firsts(asked)[1:]), strict=True):
-            yield pair, best[own].sum(), closest[own][best[own].argmax()]
+        yield video_id, np.add.reduceat(best, firsts), closest
 
 
 def _directions_of(store: Store, stream: str, ids: Iterable[str]) -> Iterator[tuple[str, np.ndarray]]:
@@ -121,16 +115,16 @@ def _firsts(queries: Sequence[np.ndarray]) -> np.ndarray:
     return np.cumsum([0, *map(len, queries[:-1])])
 
 
-def _points(store: Store, ids: list[str], samples: dict[Pair, int]) -> dict[Pair, tuple[float | None, int | None]]:
-    """The time and the frame of each."""
-    pairs = defaultdict(list)
-    for query, video in samples:
-        pairs[video].append((query, video))
+def _points(store: Store, wanted: list[tuple[str, np.ndarray]]) -> Iterable[np.ndarray]:
+    """Of each video and some of its samples: a row of times, and one of frames."""
 
-    def read(video: int) -> dict[Pair, tuple[float | None, int | None]]:
-        times, frames = (store.read([ids[video]], name)[0] for name in ("timestamp", "frame_index"))
-        found = {pair: (times[samples[pair]].item(), frames[samples[pair]].item()) for pair in pairs[video]}
-        return {pair: (None, None) if math.isnan(point[0]) else point for pair, point in found.items()}
+    def read(item: tuple[str, np.ndarray]) -> np.ndarray:
+        video_id, samples = item
+        return np.stack([store.read([video_id], name)[0, samples] for name in ("timestamp", "frame_index")])
 
-    each = map(read, pairs) if store.folder.is_local else in_parallel(read, pairs)
-    return {pair: point for some in each for pair, point in some.items()}
+    return map(read, wanted) if store.folder.is_local else in_parallel(read, wanted)
+
+
+def _hit(video_id: str, score: float, time: float, frame: float) -> Hit:
+    moment = (None, None) if math.isnan(time) else (float(time), int(frame))
+    return Hit(video_id, float(np.clip(score, -1, 1)), *moment)
