@@ -14,6 +14,7 @@ from framesift.pipeline import export_features, extract, import_features
 from framesift.schemas import FramesiftError, UsageError, open_store, verify
 from framesift.schemas.questions import Question
 from tests.stores import new_writer, random_streams, rejected, start_job, stored, write_store
+from tests.videos import footage, write_video
 
 GRID = {"appearance": (2, 2, 8), "motion": (6,)}
 FRAMES = {"appearance": (16, 8), "motion": (6,)}
@@ -164,7 +165,7 @@ def test_npy(tmp_path):
     assert sorted(path.name for path in (tmp_path / "both/motion").iterdir()) == ["cat.avi.npy", "cat.mp4.npy"]
 
 
-def test_hcrns_own_files_with_shuffled_rows_and_failed_videos(tmp_path, videos):
+def test_hcrns_own_files_with_shuffled_rows_and_failed_videos(tmp_path):
     rng = np.random.default_rng(0)
     appearance, motion = rng.random((4, 8, 16, 5), "f4"), rng.random((4, 8, 5), "f4")
     appearance[1], motion[3, 0, 0] = 0, np.nan
@@ -180,7 +181,7 @@ def test_hcrns_own_files_with_shuffled_rows_and_failed_videos(tmp_path, videos):
     zeros, broken = store.info()["rejected"]
     assert (zeros["id"], broken["id"]) == ("11", "13") and "all zero" in zeros["reason"]
     with pytest.raises(FramesiftError, match="were imported"):
-        extract(videos, tmp_path / "store")
+        extract(write_video(tmp_path / "new.mp4", footage(0)), tmp_path / "store")
     with pytest.raises(FramesiftError, match="holds other features"):
         import_features(files[:1], tmp_path / "store")
 

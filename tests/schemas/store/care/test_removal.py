@@ -52,9 +52,9 @@ def lived_in(request, tmp_path):
     return path
 
 
-def each_moment(path, run, step_in):
+def each_moment(path, run, step_in, every=1):
     """Yields a copy of the store for each change that `run` makes, after `step_in` has come just before it."""
-    for number in itertools.count():
+    for number in itertools.count(0, every):
         copy = shutil.copytree(path, path.with_name(f"copy{number}"))
         with before_change(number, die if step_in is die else lambda: step_in(copy)) as happened, suppress(Killed):  # noqa: B023
             run(copy)
@@ -65,7 +65,8 @@ def each_moment(path, run, step_in):
 
 
 def test_no_file_holds_the_features_and_the_same_call_finishes_after_a_kill_anywhere(lived_in):
-    for path in each_moment(lived_in, lambda path: remove(path, "b"), die):
+    every = 3 if open_store(lived_in).recipe.sampler.is_timeline else 1  # both kinds take the same steps
+    for path in each_moment(lived_in, lambda path: remove(path, "b"), die, every):
         store = open_store(path)
         assert all(np.array_equal(video.motion, VIDEOS[name]["motion"]) for name, video in store.items())
         assert store.keys() >= without("b").keys()

@@ -1,3 +1,4 @@
+import gc
 import shutil
 import sys
 import threading
@@ -119,6 +120,7 @@ def test_rows_of_a_writer_that_never_committed_are_not_damage(path, monkeypatch)
 def test_verify_holds_the_records_of_few_shards_at_a_time(tmp_path):
     video = random_streams(0, {"motion": (1,)}, samples=1)
     path, alive = write_store(tmp_path, {str(n): video for n in range(320)}, shard_size=16), []
+    gc.collect()
     before = sys.getrefcount(Record)  # each object refers to its class
     assert verify(path, on_progress=lambda done, total: alive.append(sys.getrefcount(Record) - before)).is_sound
     assert 16 <= max(alive) <= 160
