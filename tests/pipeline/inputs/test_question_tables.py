@@ -126,6 +126,8 @@ def test_one_table_serves_from_extraction_to_the_report(folder, tiny, monkeypatc
     last = evaluate(run, "store", asked).predictions[-1]
     assert last.video.endswith(".mp4#t=3.5,9")
     assert ask(run, f"videos/{last.video}", "Why?").top[0][1] == pytest.approx(last.probability, abs=0.02)
+    with pytest.raises(FramesiftError, match="--store"):
+        ask(run, last.video, "Why?")
     write_report("store", "report.html", run=run, videos=0)
     page = (folder / "report.html").read_text()
     assert last.video in page and "was not found" not in page
