@@ -12,7 +12,6 @@ from framesift.models.qa.scoring.answers import Answer, answer, pose
 from framesift.schemas import FramesiftError, Store, UnknownVideoError, VideoFeatures
 from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.io import Location, redact
-from framesift.schemas.recipe import IMPORTED
 from framesift.schemas.store.reader import as_store
 
 
@@ -61,7 +60,7 @@ def _stored(run: Run, store: Store, name: str) -> VideoFeatures:
 def _extracted(run: Run, video: Location, device: str, frame_folders: float | None) -> VideoFeatures:
     if not run.sees_video:
         return VideoFeatures(os.fspath(video), {}, np.empty(0, int), np.empty(0))
-    if any(stream.network == IMPORTED for stream in run.recipe.streams.values()):
+    if run.recipe.is_imported:
         raise FramesiftError(
             f"{run.folder} was trained on imported features, which framesift can't make from a video file. "
             "Ask about a stored video by its id, with --store STORE, or train on a store made by `framesift extract`."

@@ -134,6 +134,10 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
         return (self.sampler.samples, *self.streams[stream].shape)
 
     @property
+    def is_imported(self) -> bool:
+        return any(stream.network == IMPORTED for stream in self.streams.values())
+
+    @property
     def oldest_format(self) -> int:
         """That a store or a run with this recipe can have. Readers of format 1 would take the rest for damage."""
         is_plain = not any(one.crop or one.resample or one.spread or one.definition for one in self.streams.values())

@@ -53,7 +53,9 @@ def evaluate(
     store: flags.StoreArgument,
     questions: Annotated[str | None, Argument(metavar="[QUESTIONS]", help="A table; by default the run's own.")] = None,
     split: Annotated[str, Option(help="train, val, test or all.")] = "test",
-    predictions: Annotated[str | None, Option(metavar="FILE", help="Write each answer to a .csv or .jsonl.")] = None,
+    predictions: Annotated[
+        str | None, Option(metavar="FILE", help="A table of the answers: .csv, .xlsx, .jsonl or .parquet.")
+    ] = None,
     skip_missing: flags.SkipMissing = False,
     as_json: flags.AsJson = False,
     device: flags.Device = "auto",

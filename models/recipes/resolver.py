@@ -73,7 +73,7 @@ def resolve_recipe(
 
 def _draft(base: Recipe | Location, known: Recipe | None) -> RecipeDraft:
     if isinstance(base, Recipe):
-        if any(stream.network == IMPORTED for stream in base.streams.values()):
+        if base.is_imported:
             look_up(IMPORTED)  # says why there is nothing to run
         return msgspec.convert(base, RecipeDraft, from_attributes=True)
     if str(base) in RECIPES:

@@ -76,7 +76,8 @@ def settings_from(
 ) -> WorkerSettings:
     changes = {name: value for name, value in plain(options).items() if name in RecipeChanges.__annotations__}
     base = options.get("recipe")
-    if header and base is None and all(value is None for value in changes.values()):
+    is_as_stored = base is None and all(value is None for value in changes.values())
+    if header and is_as_stored and not header.recipe.is_imported:
         recipe = header.recipe  # resolving it would build a network of timm's or the user's, even with nothing to do
     else:
         recipe = resolve_recipe(base, cast(RecipeChanges, changes), known, offline)

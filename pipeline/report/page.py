@@ -16,7 +16,6 @@ from framesift.pipeline.report.store_view import store_view
 from framesift.schemas import UsageError
 from framesift.schemas.io import Location, printable, redact, write_file
 from framesift.schemas.questions import Questions
-from framesift.schemas.recipe import IMPORTED
 from framesift.schemas.store.care.statistics import seeded_sample
 from framesift.schemas.store.reader import Store, as_store
 
@@ -54,7 +53,7 @@ def write_report(
         run = models.open_run(run)
         review = run_view.review_if_possible(run, store, questions, split or "test", device)
 
-    is_imported = all(stream.network == IMPORTED for stream in store.recipe.streams.values())
+    is_imported = store.recipe.is_imported
     sample = [] if is_imported else seeded_sample(store, videos)
     asked_about = [case.question.video for case in review.right + review.wrong] if review else []
     ids = list(dict.fromkeys(sample + asked_about))

@@ -18,7 +18,7 @@ import numpy as np
 
 from framesift.schemas.io import in_batches, in_parallel
 from framesift.schemas.similarity.outlines import ceilings
-from framesift.schemas.similarity.summaries import sample_counts, summaries
+from framesift.schemas.similarity.summaries import summaries
 from framesift.schemas.similarity.vectors import directions, summarised
 from framesift.schemas.store.reader import Store
 
@@ -70,7 +70,7 @@ def _search(store: Store, stream: str, queries: Sequence[np.ndarray], top: int) 
 
 def _summary_scores(store: Store, stream: str, queries: Sequence[np.ndarray]) -> np.ndarray:
     """(query, video)"""
-    parts, counts = np.concatenate(queries), sample_counts(store)
+    parts, counts = np.concatenate(queries), store.sample_counts
     scores = np.empty((len(queries), len(store)), np.float32)
     for videos, summary in summaries(store, stream):
         if store.recipe.sampler.is_timeline:

@@ -41,7 +41,7 @@ class Stretch(NamedTuple):
 
 def summaries(store: Store, stream: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Some videos' places in `list(store)`, and the bytes of their (video, channel) vectors or of their outline."""
-    is_large = 2 * math.prod(store.recipe.streams[stream].shape) * sample_counts(store).sum() >= WORTH_KEEPING
+    is_large = 2 * math.prod(store.recipe.streams[stream].shape) * store.sample_counts.sum() >= WORTH_KEEPING
     stretches, may_write, ids = _stretches(store, stream), is_large, list(store)
     kept = ahead(lambda each: _read(store, each) if is_large else None, stretches, 2 if store.folder.is_local else 8)
     for stretch, summary in zip(stretches, kept, strict=True):
@@ -50,11 +50,6 @@ def summaries(store: Store, stream: str) -> Iterator[tuple[np.ndarray, np.ndarra
             may_write = may_write and _keep(store, stretch, made)
             summary = np.frombuffer(made, np.uint8)
         yield stretch.videos, summary
-
-
-def sample_counts(store: Store) -> np.ndarray:
-    sampler = store.recipe.sampler
-    return store.index.numbers("samples", "stored") if sampler.is_timeline else np.full(len(store), sampler.samples)
 
 
 def _made(store: Store, stream: str, ids: list[str]) -> bytes:
@@ -71,7 +66,7 @@ def _stretches(store: Store, stream: str) -> list[Stretch]:
     rows = store.index.numbers("row", "stored")
     order = np.argsort(rows)
     if store.recipe.sampler.is_timeline:
-        files = np.cumsum(sample_counts(store)[order]) * channels // FILE_BYTES
+        files = np.cumsum(store.sample_counts[order]) * channels // FILE_BYTES
     else:
         files = rows[order] // max(FILE_BYTES // (4 * channels), 1)
 

@@ -119,7 +119,13 @@ class Store(Mapping[str, VideoFeatures]):
         return next(from_table(self._pages[page].slice(place - log.starts[page], 1)))
 
     def sample_count(self, name: str) -> int:
-        return int(self._sample_counts[self._positions[self.resolve(name)]])
+        return int(self.sample_counts[self._positions[self.resolve(name)]])
+
+    @cached_property
+    def sample_counts(self) -> np.ndarray:
+        """Of every video, in order."""
+        sampler = self.recipe.sampler
+        return self.index.numbers("samples", "stored") if sampler.is_timeline else np.full(len(self), sampler.samples)
 
     def read(self, names: Iterable[str], array: str, pick: int | None = None) -> np.ndarray:
         """One stream, or `frame_index` or `timestamp`, of many videos at once: (video, sample, ...).
@@ -131,7 +137,7 @@ class Store(Mapping[str, VideoFeatures]):
         layout, ids = self._layout(array), [self.resolve(name) for name in names]
         if not layout.chunk_samples and pick in (None, layout.row_shape[0]):
             return self._read(ids, array)
-        counts = self._sample_counts[[self._positions[video_id] for video_id in ids]]
+        counts = self.sample_counts[[self._positions[video_id] for video_id in ids]]
         values = self._read_samples(ids, array, [np.arange(n) if pick is None else evenly(n, pick) for n in counts])
         shape = (len(ids), pick or counts.max(initial=0), *values.shape[1:])
         if len(values) == shape[0] * shape[1]:
@@ -153,7 +159,7 @@ class Store(Mapping[str, VideoFeatures]):
         layout, ids = self._layout(array), list(self)
         chosen = np.arange(len(ids)) if names is None else [self._positions[self.resolve(name)] for name in names]
         positions = np.array(chosen, int)[np.argsort(self._rows[chosen])]
-        counts = self._sample_counts[positions]
+        counts = self.sample_counts[positions]
         ends, total = np.cumsum(counts), int(counts.sum())
         step = BLOCK_BYTES // (np.dtype(layout.dtype).itemsize * math.prod(layout.row_shape[1:]) + 16)
         step = max(step // layout.chunk_shape[0], 1) * layout.chunk_shape[0]
@@ -189,7 +195,7 @@ class Store(Mapping[str, VideoFeatures]):
         """What `framesift info --json` prints."""
         return {
             "videos": len(self),
-            "samples": int(self._sample_counts.sum()),
+            "samples": int(self.sample_counts.sum()),
             "rejected": [{"id": video_id, "reason": reason} for video_id, reason in self.index.rejections().items()],
             "patched": [{"id": video_id, "patched_frames": count} for video_id, count in self.patched_frames().items()],
             "pending": len(self.index.where("pending", "damaged", columns=["id"])["id"].unique()),
@@ -212,11 +218,6 @@ class Store(Mapping[str, VideoFeatures]):
     def _checksums(self) -> np.ndarray:
         lists = self.index.where("stored", columns=["checksums"])["checksums"]
         return numbers(pc.list_flatten(lists), "uint32").reshape(-1, len(self._layouts))
-
-    @cached_property
-    def _sample_counts(self) -> np.ndarray:
-        sampler = self.recipe.sampler
-        return self.index.numbers("samples", "stored") if sampler.is_timeline else np.full(len(self), sampler.samples)
 
     @cached_property
     def _layouts(self) -> dict[str, arrays.ArrayLayout]:
