@@ -66,9 +66,7 @@ def extract(
     meter, folder = _Meter(on_progress), folder_of(store)
     if (videos is None) == (options.get("regenerate_from") is None):
         raise UsageError("Give either videos or a store to regenerate from.")
-    if hasattr(videos, "columns"):
-        raise UsageError("Give one column of the DataFrame, or save it with `to_csv` and give that file.")
-    inputs = [videos] if isinstance(videos, str | os.PathLike) else [] if videos is None else list(videos)
+    inputs = _as_list(videos)
     runner = choose_runner(beam_args, gpu, folder)
     options = runner.with_device(checked(options, folder))
     if runner.is_dry_run and not dry_run:
@@ -91,6 +89,14 @@ def extract(
             else:
                 report = _submit(runner, folder, settings, plan)
     return dataclasses.replace(report, seconds=meter.seconds)
+
+
+def _as_list(videos: Location | Iterable[Location] | None) -> list[Location]:
+    if hasattr(videos, "columns"):
+        raise UsageError("Give one column of the DataFrame, or save it with `to_csv` and give that file.")
+    if isinstance(videos, str | os.PathLike):
+        return [videos]
+    return [] if videos is None else list(videos)
 
 
 def _planned(store: Folder, videos: list[Location], options: ExtractOptions) -> tuple[WorkerSettings, JobPlan]:

@@ -75,7 +75,8 @@ class Visit(Extractor):
             raise Reschedule
         key, submitted = self.worker.get_current_task(), threading.Event()
 
-        def work_until(condition: Callable[[], bool] = lambda: False) -> None:
+        def watch_until(condition: Callable[[], bool] = lambda: False) -> None:
+            """Or until the work has ended."""
             while not _wait_for(lambda: working.done() or condition(), 0.5):
                 if is_called_off(self.worker, key):
                     self._close()
@@ -85,10 +86,10 @@ class Visit(Extractor):
             with ThreadPoolExecutor(1) as thread:
                 working = thread.submit(self._work, tasks, submitted)
                 working.add_done_callback(lambda _: _wake())
-                work_until(lambda: submitted.is_set() and self.backlog < self.concurrency)
+                watch_until(lambda: submitted.is_set() and self.backlog < self.concurrency)
                 self.turn.release()
                 secede()
-                work_until()
+                watch_until()
         finally:
             self._count(guests=-1)
         if working.exception() and self.has_left:

@@ -20,13 +20,7 @@ from framesift.pipeline.inputs.frame_folders.rates import rate_of, with_rate, wi
 from framesift.pipeline.inputs.lists.entries import Listed
 from framesift.pipeline.inputs.lists.reader import is_path_list, is_question_json, read_path_list
 from framesift.pipeline.inputs.sources import at_rate, describe
-from framesift.pipeline.inputs.suffixes import (
-    ARCHIVE_SUFFIXES,
-    COMPANION_SUFFIXES,
-    name_of,
-    parent_of,
-    suffix_of,
-)
+from framesift.pipeline.inputs.suffixes import ARCHIVE_SUFFIXES, COMPANION_SUFFIXES, name_of, parent_of, suffix_of
 from framesift.schemas.clips import clip_name, file_of, split_clip
 from framesift.schemas.errors import FramesiftError, UsageError, WrongPlaceError
 from framesift.schemas.io import Location, Shelf, absolute, in_batches, in_parallel, kind_of, redact
@@ -34,6 +28,7 @@ from framesift.schemas.io import Location, Shelf, absolute, in_batches, in_paral
 log = logging.getLogger("framesift")
 
 ARCHIVE_PROTOCOLS = ("zip://", "tar://", "libarchive://")
+GIVE_A_ROOT = " If its paths start from another folder, give that as --root."
 GLOB_CHARACTERS = re.compile(r"[*?[]")
 
 
@@ -53,6 +48,8 @@ def find_videos(inputs: Iterable[Location], root: Location | None = None, rate: 
 
 
 class Search:
+    """Each `_add` method takes one kind of input. All that they find goes through the sieve, or straight to `found`."""
+
     def __init__(self, root: str | None, rate: float | None, takes_json: bool = False) -> None:
         self.root, self.rate, self.takes_json = root, rate, takes_json
         self.sieve = Sieve(rate)
@@ -94,8 +91,9 @@ class Search:
     def _add(self, url: str) -> None:
         if url.startswith(ARCHIVE_PROTOCOLS):
             raise FramesiftError(f"Name {storable(url)} as ARCHIVE, or as ARCHIVE/MEMBER. {ONLY_TAR_AND_ZIP}")
-        if (clip := split_clip(url))[1] or rate_of(url):
-            self._add_clip(at_rate(clip_name(*clip), self.rate))
+        path, span = split_clip(url)
+        if span or rate_of(url):
+            self._add_clip(at_rate(clip_name(path, span), self.rate))
             return
         if archive_paths(url) and self._add_inside(url):
             return
@@ -219,9 +217,7 @@ class Search:
                     missing.append(entry)
         if first := next(iter(missing), None):
             at_rate(first.url, self.rate)  # which says what is wrong with a folder
-            hint = (
-                " If its paths start from another folder, give that as --root." if len(missing) == len(listed) else ""
-            )
+            hint = GIVE_A_ROOT if len(missing) == len(listed) else ""
             raise FramesiftError(
                 f"{len(missing)} of the {len(listed)} files that {storable(url)} lists do not exist, "
                 f"such as {storable(first.url)} ({first.place}).{hint}"
