@@ -18,6 +18,7 @@ class Collection:
     skipped: Counter[str] = field(default_factory=Counter)  # files that aren't videos, by kind
     given_ids: set[str] = field(default_factory=set)  # those that came from a table, not from a path
     folders: list[str] = field(default_factory=list)  # those that were searched whole
+    whole_archives: set[str] = field(default_factory=set)  # those in which no damage was found
     left_out: set[str] = field(default_factory=set)  # ids of files that are gone, which the user does without
     removed: list[Record] = field(default_factory=list)  # from the store that is being regenerated
 

@@ -34,7 +34,7 @@ class JobPlan:
     options: ExtractOptions = field(default_factory=ExtractOptions)
     todo: Shelf[Record] = field(default_factory=Shelf)  # a file's clips follow each other
     moved: Shelf[Record] = field(default_factory=Shelf)  # same content, at a new place or time
-    withdrawn: Shelf[Record] = field(default_factory=Shelf)  # planned by an earlier job, and no longer to do
+    withdrawn: Shelf[Record] = field(default_factory=Shelf)  # no longer pending, or no longer rejected
     removals: list[Record] = field(default_factory=list)  # made in an earlier store, or under another id
     ids: Shelf[str] = field(default_factory=Shelf)  # the collection's videos, as the store calls them
     removed: set[str] = field(default_factory=set)  # those of them that were removed, and stay so
@@ -85,6 +85,7 @@ def make_plan(collection: Collection, store: Folder, options: ExtractOptions) ->
         message = "Left out, because they were removed: %d videos, such as %r. --restore extracts them again."
         log.warning(message, len(gone), min(gone))
     _withdraw_the_rest(plan, catalogue)
+    _clear_mended_archives(plan)
     return plan
 
 
@@ -150,3 +151,10 @@ def _withdraw_the_rest(plan: JobPlan, catalogue: Catalogue) -> None:
     for record, is_named in zip(left, is_among(hashes_of(record.id for record in left), named), strict=True):
         if is_named or record.source.startswith(searched):
             plan.withdrawn.append(replace(record, status="withdrawn", job=plan.job, shard=None, reason=None))
+
+
+def _clear_mended_archives(plan: JobPlan) -> None:
+    """No features will ever come under an archive's own id, to end its rejection."""
+    if whole := plan.collection.whole_archives:
+        mended = (old for old in plan.index.stream("rejected") if old.source in whole)
+        plan.withdrawn.extend(replace(old, status="withdrawn", job=plan.job, reason="it is whole") for old in mended)

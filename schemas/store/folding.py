@@ -15,14 +15,15 @@ def fold(log: Pages, statuses: np.ndarray) -> np.ndarray:
     is_overruled = _is_overruled(log, video, is_rejected, has_status(statuses, "stored"))
 
     features = _last_of_each(video, job, ~is_intent & ~is_rejected)
-    # A source that has gone bad never costs a video the features that it has.
-    rejections = _last_of_each(video, job, ~is_intent & ~is_overruled) if is_rejected.any() else features
-    rejections = rejections[is_rejected[rejections]]
     settled_by = np.full(len(log), -1, np.int32)
     np.maximum.at(settled_by, video[~is_intent], job[~is_intent])
     is_open = is_intent & (job > settled_by[video])
     has_reason = np.zeros(len(log), bool)
     has_reason[is_open] = numbers(log.take(np.flatnonzero(is_open), ["reason"])["reason"].is_valid(), "int8")
+    # A source that has gone bad never costs a video the features that it has.
+    is_verdict = (~is_intent & ~is_overruled) | (has_status(statuses, "withdrawn") & has_reason)
+    rejections = _last_of_each(video, job, is_verdict) if is_rejected.any() else features
+    rejections = rejections[is_rejected[rejections]]
     intents = _last_of_each(video, 2 * job + has_reason, is_open)  # in one job, why it failed comes after its plan
     pending = intents[has_status(statuses[intents], "pending")]
     return _sorted(video, job, np.concatenate([features, rejections, pending]))

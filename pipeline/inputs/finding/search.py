@@ -176,8 +176,9 @@ class Search:
 
     def _add_members(self, archive: Source, inside: Sieve, is_named: bool) -> None:
         self.sieve.pictures.update(inside.pictures)
-        # One that is a folder of pictures itself is rejected as that.
-        if inside.problem and archive.url not in map(without_rate, inside.videos.urls()):
+        if not inside.problem:
+            self.collection.whole_archives.add(storable(archive.url))
+        elif archive.url not in map(without_rate, inside.videos.urls()):  # or it is rejected as a folder of pictures
             self.bad_archives[archive] = inside.problem
         if is_named and (inside.videos or inside.problem):
             self.anchors.add(parent_of(archive.url))

@@ -87,6 +87,18 @@ def test_the_life_of_a_store_of_members(videos, expected, tiny, tmp_path, loaded
     assert np.array_equal(shown.frame_index, expected["v03.mp4"].frame_index)
 
 
+def test_an_archive_is_rejected_for_as_long_as_it_is_damaged(videos, tiny):
+    tar, store = write_archive(Path("s.tar"), {"a.mp4": (videos / "v00.mp4").read_bytes(), "b.json": A}), "store"
+    whole = tar.read_bytes()
+    for data, rejected in [(whole[:-20_000], ["s.tar"]), (whole, [])] * 2:
+        tar.write_bytes(data)
+        assert list(extract(tar, store, recipe=tiny, motion="none").rejected) == rejected
+        Path(store, "index.parquet").unlink()
+        assert list(open_store(store).index.rejections()) == rejected and list(open_store(store)) == ["s.tar/a.mp4"]
+    log = os.listdir("store/log")
+    assert extract(tar, store).already_stored == 1 and os.listdir("store/log") == log
+
+
 @both_formats
 def test_every_way_to_name_members(name):
     write_archive(Path("top/set", name), {"a.mp4": A, "sub/b.MKV": B, "sub/odd.dat": C})
