@@ -40,7 +40,7 @@ def main(videos, store):
             started.append(clocks())
 
     started = []
-    Inference._tuned = lambda self, name, *_: dict.fromkeys(self.devices, WaitingNetwork(self.streams[name]))
+    Inference._networks = lambda self, name, *_: dict.fromkeys(self.devices, WaitingNetwork(self.streams[name]))
     report = extract(videos, store, appearance_weights="random", motion_weights="random", on_progress=note)
     processor, wall = (clocks() - started[0]) / (report.extracted - WARM_VIDEOS)
     print(1000 * processor, 1 / wall)

@@ -9,10 +9,12 @@ import numpy as np
 from framesift.models.qa.data.finder import Finder
 from framesift.models.qa.run import Run, open_run
 from framesift.models.qa.scoring.answers import Answer, answer, pose
-from framesift.schemas import FramesiftError, Store, UnknownVideoError, VideoFeatures
+from framesift.schemas import FramesiftError, Recipe, Store, UnknownVideoError, VideoFeatures
 from framesift.schemas.errors import WrongPlaceError
 from framesift.schemas.io import Location, redact
 from framesift.schemas.store.reader import as_store
+
+TUNED_FROM_BYTES = 2**23  # of one video's pictures: `mstr` has 6 MB, `tmcf` 15
 
 
 @overload
@@ -68,6 +70,10 @@ def _extracted(run: Run, video: Location, device: str, frame_folders: float | No
     from framesift.pipeline.worker.extractor import extract_video  # a stored video does without decoders and backbones
 
     try:
-        return extract_video(video, run.recipe, device, frame_folders=frame_folders)
+        return extract_video(video, run.recipe, device, frame_folders=frame_folders, tune=_pays_to_tune(run.recipe))
     except WrongPlaceError as error:
         raise WrongPlaceError(f"{error} For a stored video, give --store STORE.") from None
+
+
+def _pays_to_tune(recipe: Recipe) -> bool:
+    return recipe.sampler.is_timeline or recipe.sampler.samples * recipe.sample_bytes >= TUNED_FROM_BYTES

@@ -13,8 +13,8 @@ from framesift.pipeline.beam import checks
 from framesift.pipeline.beam.runners import Runner, choose_runner, run_job
 from framesift.pipeline.plan.jobs import finish_job, start_job
 from framesift.pipeline.plan.options import ExtractOptions
-from framesift.pipeline.plan.settings import WorkerSettings, checked, settings_for
-from framesift.pipeline.plan.work import JobPlan, list_videos, make_plan
+from framesift.pipeline.plan.settings import WorkerSettings, checked
+from framesift.pipeline.plan.work import JobPlan, plan_work
 from framesift.schemas import Record, UsageError
 from framesift.schemas.io import Folder, Location
 from framesift.schemas.store.index import Index, read_index
@@ -78,7 +78,7 @@ def extract(
     else:
         # Nothing is written until the inputs, the recipe, the weights and the workers have proved good.
         with runner.connect() as cluster:
-            settings, plan = _planned(folder, inputs, options)
+            settings, plan = plan_work(folder, inputs, options)
             if not plan.todo and not runner.is_template:  # Dataflow fails a launch that leaves no job
                 job, plan = start_job(folder, plan, settings)  # which still notes files that have moved
                 report = _report(plan, finish_job(job))
@@ -97,12 +97,6 @@ def _as_list(videos: Location | Iterable[Location] | None) -> list[Location]:
     if isinstance(videos, str | os.PathLike):
         return [videos]
     return [] if videos is None else list(videos)
-
-
-def _planned(store: Folder, videos: list[Location], options: ExtractOptions) -> tuple[WorkerSettings, JobPlan]:
-    collection = list_videos(store, videos, options)
-    settings = settings_for(store, options)  # a wrong flag should not wait for the plan
-    return settings, make_plan(collection, store, options)
 
 
 def _run_here(runner: Runner, store: Folder, settings: WorkerSettings, plan: JobPlan, meter: "_Meter") -> Report:
@@ -143,7 +137,7 @@ def _estimate(
 ) -> Report:
     from framesift.pipeline.worker.trial import estimate
 
-    settings, plan = _planned(store, videos, options if runner.is_local else options | {"device": "auto"})
+    settings, plan = plan_work(store, videos, options if runner.is_local else options | {"device": "auto"})
     planning = meter.seconds
     cost = estimate(plan, settings)
     cost = dataclasses.replace(cost, seconds=planning + (cost.seconds or 0) if runner.is_local else None)

@@ -134,6 +134,11 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
         return (self.sampler.samples, *self.streams[stream].shape)
 
     @property
+    def sample_bytes(self) -> int:
+        """Of the RGB pictures that the networks take at one sample point."""
+        return sum(3 * len(stream.offsets) * stream.size**2 for stream in self.streams.values())
+
+    @property
     def is_imported(self) -> bool:
         return any(stream.network == IMPORTED for stream in self.streams.values())
 

@@ -98,8 +98,8 @@ def _step(step, place, count):
     start = time.perf_counter()
     if step == "plan":
         with _listing(place, count):
-            plan = extraction.make_plan(extraction.list_videos(store, [place / "videos"], options), store, options)
-        extraction.start_job(store, plan, extraction.settings_for(store, options))
+            settings, plan = extraction.plan_work(store, [place / "videos"], options)
+        extraction.start_job(store, plan, settings)
     elif step == "commit":
         with mock.patch("os.fsync"):
             _commit(store, count)

@@ -34,10 +34,10 @@ def merge_groups(conv: Conv, merged_width: int) -> Conv:
 
 
 def for_autocast(body: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
-    """A copy on the device, to be run under autocast, which would otherwise convert every weight at every call."""
-    body = copy.deepcopy(body).to(device)
+    """On the device, for autocast, which would otherwise convert every weight at every call. `body` stays as it is."""
     if dtype == torch.float32:
-        return body
+        return body if device.type == "cpu" else copy.deepcopy(body).to(device)
+    body = copy.deepcopy(body).to(device)
     for layer in body.modules():
         if isinstance(layer, nn.Linear):
             layer.to(dtype)

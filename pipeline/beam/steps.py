@@ -13,8 +13,8 @@ from apache_beam.utils.windowed_value import WindowedValue
 from framesift.pipeline.beam.sharing import SharedExtractor
 from framesift.pipeline.plan.jobs import Job, ShardTask, start_job
 from framesift.pipeline.plan.options import ExtractOptions
-from framesift.pipeline.plan.settings import WorkerSettings, settings_for
-from framesift.pipeline.plan.work import JobPlan, list_videos, make_plan
+from framesift.pipeline.plan.settings import WorkerSettings
+from framesift.pipeline.plan.work import plan_work
 from framesift.pipeline.worker.commits import Committer
 from framesift.pipeline.worker.extractor import Extractor
 from framesift.schemas import FramesiftError, Record
@@ -56,11 +56,6 @@ class PlanJob(_WithExtractor):
         settings, plan = plan_work(self.store, paths, self.options)
         precision = self.extractor(settings).load_networks() if plan.todo else "float32"
         yield start_job(self.store, plan, settings, precision)[0]
-
-
-def plan_work(store: Folder, paths: list[Any], options: ExtractOptions) -> tuple[WorkerSettings, JobPlan]:
-    collection = list_videos(store, paths, options)
-    return settings_for(store, options), make_plan(collection, store, options)
 
 
 class RunTasks(_WithExtractor):

@@ -23,6 +23,7 @@ class WorkerSettings:
     earlier_store: str | None = None  # whose sample points and streams are reused where they still hold
     reuse_only_float32: bool = False
     frame_folders: float | None = None  # for videos that no plan knows; a planned one has its rate in its source
+    tune: bool = True  # or run the plain float32 networks, which start sooner
 
     def __getstate__(self) -> tuple[dict[str, Any], set[Any]]:
         """Workers may run the Python files that the job's submitter may, and no others."""

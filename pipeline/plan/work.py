@@ -16,7 +16,7 @@ from framesift.pipeline.inputs.stored import Regeneration, videos_of
 from framesift.pipeline.plan.identity import known_ids, other_owner, with_same_content
 from framesift.pipeline.plan.known import Catalogue, Known, is_among
 from framesift.pipeline.plan.options import ExtractOptions
-from framesift.pipeline.plan.settings import settings_for
+from framesift.pipeline.plan.settings import WorkerSettings, settings_for
 from framesift.schemas import FramesiftError, Record, open_store
 from framesift.schemas.io import Folder, Location, Shelf, hashes_of, in_batches
 from framesift.schemas.store.header import find_header
@@ -39,6 +39,12 @@ class JobPlan:
     ids: Shelf[str] = field(default_factory=Shelf)  # the collection's videos, as the store calls them
     removed: set[str] = field(default_factory=set)  # those of them that were removed, and stay so
     private_urls: dict[str, str] = field(default_factory=dict)  # by id: those that the store must not hold
+
+
+def plan_work(store: Folder, inputs: Iterable[Location], options: ExtractOptions) -> tuple[WorkerSettings, JobPlan]:
+    """In this order, a wrong path doesn't wait for a download of weights, nor a wrong flag for the plan."""
+    collection = list_videos(store, inputs, options)
+    return settings_for(store, options), make_plan(collection, store, options)
 
 
 def list_videos(store: Folder, inputs: Iterable[Location], options: ExtractOptions) -> Collection:

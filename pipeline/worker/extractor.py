@@ -61,9 +61,9 @@ class Extractor:
         decoders = max(min(share.cores, memory // DECODER_BYTES), 1)
         self.decoders = DecoderPool(decoders, min(FRAME_BUDGET, memory // decoders - DECODER_BYTES // 2))
         precision = settings.precision or fastest_precision(devices[0])
-        self.inference = Inference(self.recipe.streams, devices, precision, decoders)
+        self.inference = Inference(self.recipe.streams, devices, precision, decoders, settings.tune)
         # Each thread holds one video's pixels, or a few pieces of a timeline's, so their number bounds memory.
-        sample_bytes = sum(3 * len(s.offsets) * s.size**2 for s in self.recipe.streams.values())
+        sample_bytes = self.recipe.sample_bytes
         self.piece = piece_size(sample_bytes) if self.recipe.sampler.is_timeline else 0
         pixels = sample_bytes * (PIECES_AT_ONCE * self.piece or self.recipe.sampler.samples)
         useful = 2 * decoders + 8 * sum(device.type == "cuda" for device in devices)
@@ -172,12 +172,22 @@ class Extractor:
 
 
 def extract_video(
-    video: Location, recipe: Recipe | Location, device: str = "auto", *, frame_folders: float | None = None
+    video: Location,
+    recipe: Recipe | Location,
+    device: str = "auto",
+    *,
+    frame_folders: float | None = None,
+    tune: bool = True,
 ) -> VideoFeatures:
-    """One video's features, with no store. In float32, since tuning costs more than one video saves."""
+    """One video's features, with no store. In float32, since finding out how far to round costs more than it saves.
+
+    Without `tune`, the plain networks run. They start sooner, and a value may differ from a store's in its last digit.
+    """
     recipe = recipe if isinstance(recipe, Recipe) else resolve_recipe(recipe, {})
-    with Extractor(WorkerSettings(recipe, device, "float32", frame_folders=frame_folders)) as extractor:
-        outcome = extractor.submit_file(video).result()
+    with Extractor(WorkerSettings(recipe, device, "float32", frame_folders=frame_folders, tune=tune)) as extractor:
+        submitted = extractor.submit_file(video)
+        extractor.load_networks()  # while it is decoded
+        outcome = submitted.result()
     if outcome.features is None:
         error = BadVideoError if outcome.record.status == "rejected" else WrongPlaceError
         raise error(f"Can't use {outcome.record.source}: {outcome.record.reason}.")

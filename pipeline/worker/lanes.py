@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,9 +68,15 @@ class Inference:
     """A lane is a thread with a GPU, or with one core: one-thread lanes beat one lane with many threads."""
 
     def __init__(
-        self, streams: Mapping[str, Stream], devices: Sequence[torch.device], precision: Precision, cores: int
+        self,
+        streams: Mapping[str, Stream],
+        devices: Sequence[torch.device],
+        precision: Precision,
+        cores: int,
+        tune: bool = True,
     ) -> None:
-        self.streams, self.devices, self.precision, self.cores = streams, devices, precision, cores
+        self.streams, self.devices, self.precision = streams, devices, precision
+        self.cores, self.tune = cores, tune
         self.networks: dict[Key, dict[torch.device, Network]] = {}
         self.bodies: dict[str, torch.nn.Module] = {}  # the plain networks, kept only to audit rounded ones
         self.loading, self.auditing = threading.Lock(), threading.Lock()
@@ -91,7 +98,7 @@ class Inference:
         """Loads these streams' networks once, and returns the precision that they really run in."""
         if any((name, precision) not in self.networks for name in names):
             with self.loading:
-                self._tune([name for name in names if (name, precision) not in self.networks], precision)
+                self._prepare([name for name in names if (name, precision) not in self.networks], precision)
         return coarsest(network.precision for name in names for network in self.networks[name, precision].values())
 
     def run(self, pixels: Mapping[str, np.ndarray]) -> Inferred:
@@ -120,20 +127,25 @@ class Inference:
         if self.devices[0].type == "cuda":
             torch.cuda.empty_cache()
 
-    def _tune(self, names: Sequence[str], precision: Precision) -> None:
+    def _prepare(self, names: Sequence[str], precision: Precision) -> None:
         """Side by side. Weights are fetched in the caller's thread, where Ctrl-C can stop a download."""
         share = max(self.cores // max(len(names), 1), 1)
         with ThreadPoolExecutor(len(self.lanes), initializer=_use_cores, initargs=(share,)) as threads:
-            tuning = {name: threads.submit(self._tuned, name, self._body(name), precision) for name in names}
-        self.networks |= {(name, precision): networks.result() for name, networks in tuning.items()}
+            made = {name: threads.submit(self._networks, name, self._body(name), precision) for name in names}
+        self.networks |= {(name, precision): networks.result() for name, networks in made.items()}
 
-    def _tuned(self, name: str, body: torch.nn.Module, precision: Precision) -> dict[torch.device, Network]:
-        tuner, networks = Tuner(self.streams[name], body), {}
+    def _networks(self, name: str, body: torch.nn.Module, precision: Precision) -> dict[torch.device, Network]:
+        stream, networks = self.streams[name], {}
+        make = (
+            partial(Tuner(stream, body).network, precision=precision)
+            if self.tune
+            else partial(plain_network, stream, body)
+        )
         if precision != "float32":
             self.bodies[name] = body
         for device in self.devices:
             with self.turns[device]:
-                networks[device] = tuner.network(device, precision)
+                networks[device] = make(device)
         return networks
 
     def _body(self, name: str) -> torch.nn.Module:

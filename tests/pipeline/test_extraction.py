@@ -22,6 +22,7 @@ from framesift.schemas import FramesiftError, open_store, verify
 from framesift.schemas.io import folder as folders
 from tests import faults
 from tests.pipeline.conftest import assert_same
+from tests.references import relative_error
 from tests.videos import footage, write_collection, write_video
 
 
@@ -30,7 +31,8 @@ def contents(folder):
 
 
 def test_each_video_gets_its_own_features(videos, expected, tiny):
-    alone = extract_video(videos / "v03.mp4", tiny)
+    alone, plain = (extract_video(videos / "v03.mp4", tiny, tune=tune) for tune in (True, False))
+    assert all(relative_error(plain.streams[name], alone.streams[name]) < 1e-3 for name in alone.streams)
     errors = [np.abs(video.appearance - alone.appearance).mean() for video in expected.values()]
     assert np.argmin(errors) == 3
     assert alone.appearance.shape == (4, 2, 2, 512) and alone.motion.shape == (4, 512)

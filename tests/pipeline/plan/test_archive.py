@@ -49,6 +49,6 @@ def test_a_plan_is_the_same_in_batches(store, videos, tmp_path, monkeypatch):
     for size in (1, 2, 99):
         monkeypatch.setattr(work, "batch_size", lambda count, size=size: size)
         folder, options = open_store(store).folder, {"root": tmp_path}
-        plan = work.make_plan(work.list_videos(folder, [moved], options), folder, options)
+        _, plan = work.plan_work(folder, [moved], options)
         assert [video.id for video in plan.todo] == ["moved/new.mp4"]
         assert [(video.id, video.source) for video in plan.moved] == [(i, f"{moved}/{i}") for i in open_store(store)]
