@@ -70,6 +70,12 @@ def run(*command):
     return measured
 
 
+def alternating(theirs, ours, figure, turns=5):
+    """For a figure near its target: runs the two by turns, and gives the pair with the median ratio."""
+    pairs = [(theirs(), ours()) for _ in range(turns)]
+    return sorted(pairs, key=lambda pair: getattr(pair[0], figure) / getattr(pair[1], figure))[turns // 2]
+
+
 def _memory(process):
     total = 0
     for member in [process, *process.children(recursive=True)]:

@@ -100,6 +100,7 @@ def _as_list(videos: Location | Iterable[Location] | None) -> list[Location]:
 
 
 def _run_here(runner: Runner, store: Folder, settings: WorkerSettings, plan: JobPlan, meter: "_Meter") -> Report:
+    import framesift.pipeline.beam.transforms  # noqa: F401  (Beam takes a second or two, which is part of starting)
     from framesift.pipeline.worker.extractor import Extractor
 
     with Extractor(settings, meter.count) as extractor:

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks.harness import FRAMESIFT, Row, run
+from benchmarks.harness import FRAMESIFT, Row, alternating, run
 from benchmarks.interfaces import SEEDED
 from benchmarks.train_plain import ANSWERS, WORDS
 from benchmarks.videos import clips_in
@@ -50,15 +50,26 @@ def _mstr(video, folder):
     theirs, ours = plain_mstr("evaluate", weights, store, table), run(*FRAMESIFT, "evaluate", run_dir, store, table)
     yield _commands(f"`evaluate`, MSTR, {round(QUESTIONS * SHARES['test']):,} questions", ours, theirs)
     asked = (video, "w1 w2 w3 w4 w5 w6 w7")
-    yield _commands("`ask`, MSTR", run(*FRAMESIFT, "ask", run_dir, *asked), plain_mstr("ask", weights, *asked), "1.5×")
+    theirs, ours = alternating(
+        partial(plain_mstr, "ask", weights, *asked), partial(run, *FRAMESIFT, "ask", run_dir, *asked), "seconds"
+    )
+    yield _commands("`ask`, MSTR", ours, theirs, "1.5×")
+    many = run(*FRAMESIFT, "ask", run_dir, video, *(f"w1 w2 w3 w4 w5 w6 w{number}" for number in range(20)))
+    yield Row("`ask`, MSTR, 20 questions, whole command", many.seconds, "s", "one question", ours.seconds)
 
 
 def dataset(data, scratch):
     store, _ = make_data(scratch, resolve_recipe("mstr", SEEDED), videos=1200)
     for workers, case in ((usable_cores(), "a loader process on each core"), (0, "no loader processes")):
-        theirs, ours = (timed("load", _uncached(store), reader, workers) for reader in ("zarr", "framesift"))
+        theirs, ours = alternating(
+            *(partial(_loaded, store, reader, workers) for reader in ("zarr", "framesift")), "last_number"
+        )
         case = f"`Dataset`, shuffled, {case}"
         yield Row(case, ours.last_number, "videos/s", "plain zarr", theirs.last_number, "2×", ours.peak_gb)
+
+
+def _loaded(store, reader, workers):
+    return timed("load", _uncached(store), reader, workers)
 
 
 def _tmcf(folder):

@@ -16,12 +16,13 @@ from framesift.schemas.io.retries import explain, retried
 
 EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3", "s3a": "s3"}
 STALL_SECONDS = 30.0  # of silence from a server; a request that stalls is tried twice
+DISK = LocalFileSystem()  # finding it anew takes as long as a small read
 
 
 def locate(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:
     url = absolute(location)
     if "://" not in url:
-        return LocalFileSystem(), url  # fsspec would read the "::" in a file's name as a chain of URLs
+        return DISK, url  # fsspec would read the "::" in a file's name as a chain of URLs
     protocol = url.partition("://")[0]
     try:
         return _remote(protocol, url)
