@@ -1,7 +1,6 @@
 """`framesift compare`: variants of a model, trained side by side."""
 
 import json
-import os
 import re
 import shlex
 from typing import Annotated, Any
@@ -31,10 +30,6 @@ def compare(
     **training: Any,
 ) -> None:
     """Train variants over several seeds, and print their test figures. Finished runs are not repeated."""
-    if (out_dir.lower() in MODELS or ": " in out_dir) and "/" not in out_dir and not os.path.isdir(out_dir):
-        raise BadParameter(
-            f"{out_dir!r} is a variant. Name a folder before it, or write ./ in front", param_hint="OUT_DIR"
-        )
     changes = _parse_variants(variants)
     from framesift import models
     from framesift.cli.commands.qa_text import comparison_notes, training_progress

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
@@ -13,14 +13,12 @@ from framesift.pipeline.inputs.collection import Collection
 from framesift.pipeline.inputs.files import Source, storable
 from framesift.pipeline.inputs.finding.search import find_videos
 from framesift.pipeline.inputs.stored import Regeneration, videos_of
-from framesift.pipeline.inputs.suffixes import VIDEO_SUFFIXES, parent_of, suffix_of
 from framesift.pipeline.plan.identity import known_ids, other_owner, with_same_content
 from framesift.pipeline.plan.known import Catalogue, Known, is_among
 from framesift.pipeline.plan.options import ExtractOptions
 from framesift.pipeline.plan.settings import WorkerSettings, settings_for
 from framesift.schemas import FramesiftError, Record, open_store
-from framesift.schemas.errors import WrongPlaceError
-from framesift.schemas.io import Folder, Location, Shelf, absolute, hashes_of, in_batches
+from framesift.schemas.io import Folder, Location, Shelf, hashes_of, in_batches
 from framesift.schemas.store.header import find_header
 from framesift.schemas.store.index import Index, read_index
 from framesift.schemas.store.pages import batch_size
@@ -43,15 +41,14 @@ class JobPlan:
     private_urls: dict[str, str] = field(default_factory=dict)  # by id: those that the store must not hold
 
 
-def plan_work(store: Folder, inputs: Sequence[Location], options: ExtractOptions) -> tuple[WorkerSettings, JobPlan]:
+def plan_work(store: Folder, inputs: Iterable[Location], options: ExtractOptions) -> tuple[WorkerSettings, JobPlan]:
     """In this order, a wrong path doesn't wait for a download of weights, nor a wrong flag for the plan."""
     collection = list_videos(store, inputs, options)
     return settings_for(store, options), make_plan(collection, store, options)
 
 
-def list_videos(store: Folder, inputs: Sequence[Location], options: ExtractOptions) -> Collection:
-    if find_header(store) is None:  # a wrong place is refused before a long search
-        _check_new_name(store, inputs)
+def list_videos(store: Folder, inputs: Iterable[Location], options: ExtractOptions) -> Collection:
+    find_header(store)  # a wrong place is refused before a long search
     root, rate = options.get("root"), options.get("frame_folders")
     if not (location := options.get("regenerate_from")):
         return find_videos(inputs, root, rate)
@@ -96,13 +93,6 @@ def make_plan(collection: Collection, store: Folder, options: ExtractOptions) ->
     _withdraw_the_rest(plan, catalogue)
     _clear_mended_archives(plan)
     return plan
-
-
-def _check_new_name(store: Folder, inputs: Sequence[Location]) -> None:
-    """A misspelt last video, with the store forgotten, would become a store."""
-    kinds = ((parent_of(url), suffix_of(url)) for url in map(absolute, inputs))
-    if suffix_of(store.url) in VIDEO_SUFFIXES and (parent_of(store.url), suffix_of(store.url)) in kinds:
-        raise WrongPlaceError(f"{store} is named like the videos beside it. The last argument must be the store.")
 
 
 def _add_work(plan: JobPlan, videos: Mapping[str, Source], known: Known) -> Iterator[str]:

@@ -79,12 +79,6 @@ assert not psutil.Process().children()
     assert_same(tmp_path / "store", expected)
 
 
-def test_a_misspelt_last_video_does_not_become_the_store(videos):
-    with pytest.raises(FramesiftError, match="The last argument must be the store"):
-        extract(videos / "v00.mp4", videos / "v1.mp4")
-    assert not (videos / "v1.mp4").exists()
-
-
 def test_a_rerun_does_without_torch_and_beam(videos, store, tiny):
     code = f"""
 import sys

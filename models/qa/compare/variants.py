@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import compress
 from posixpath import splitext
 from typing import Any
@@ -59,8 +58,6 @@ def plan_variants(
             named = {"model": name.lower()} if name.lower() in MODELS else {}
             given = _merged({**common, **named}, changes) | {"task": task}
             seeded = [settle(given | {"seed": seed}, asked) for seed in seeds]
-            if not changes:
-                _check_spelling(name, seeded[0][0].model)
             draft = (stores.setdefault(own.folder.url, own).folder.url, seeded)
             if twin := next((other for other in drafts if drafts[other] == draft), None):
                 raise UsageError(f"It is the same as {twin!r}. Say what differs, as in 'no SLC: slc=false'.")
@@ -82,12 +79,6 @@ def blaming(variant: str) -> Iterator[None]:
         yield
     except FramesiftError as error:
         raise type(error)(f"Variant {variant!r}: {error}") from error
-
-
-def _check_spelling(name: str, model: str) -> None:
-    """A misspelt model would give a row that bears one model's name and another's figures."""
-    if (meant := next(iter(get_close_matches(name.lower(), MODELS, 1, 0.75)), model)) != model:
-        raise UsageError(f"Did you mean {meant}? If not, say which model it is, as in '{name}: model={model}'.")
 
 
 def _merged(common: Mapping[str, Any], changes: Changes) -> dict[str, Any]:

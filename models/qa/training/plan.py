@@ -163,7 +163,7 @@ def _full_name(word_vectors: str) -> str:
 
 def _resumed(run: Run, data: TrainingData, settings: TrainingSettings) -> Manifest:
     run.check_store(data.store)
-    before, after = run.settings.flat(), settings.flat()
+    before, after = {"samples": run.recipe.sampler.samples} | run.settings.flat(), settings.flat()
     if changed := [name for name in after if name not in MAY_CHANGE and before.get(name) != after[name]]:
         changed = ["model"] if "model" in changed else changed  # the rest follows from it
         differences = "; ".join(f"{name}: {before.get(name)} → {after[name]}" for name in changed)

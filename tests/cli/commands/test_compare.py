@@ -48,9 +48,3 @@ def test_a_variant_that_cannot_be_read(variants, message):
 def test_a_name_that_is_no_models_says_that_it_changes_nothing():
     result = CliRunner().invoke(app, ["compare", "store", "questions", "runs", "tmfc"])
     assert "'tmfc' is not a model" in result.stderr
-
-
-@pytest.mark.parametrize("first", ["aligned", "no SLC: slc=false"])
-def test_a_variant_is_not_taken_for_the_folder_that_was_left_out(first):
-    result = framesift("compare", "store", "questions", first, "blind")
-    assert (result.exit_code, "is a variant" in result.stderr) == (2, True)

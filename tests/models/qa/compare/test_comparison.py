@@ -170,12 +170,6 @@ def test_a_variant_that_is_named_after_a_model_is_that_model(small_store, tmp_pa
     assert open_run(row.runs[0]).settings.model == "blind"
 
 
-@pytest.mark.parametrize(("name", "meant"), [("tmfc", "tmcf"), ("Algined", "aligned")])
-def test_a_misspelt_model_is_not_trained_as_another(again, name, meant):
-    with pytest.raises(UsageError, match=f"Did you mean {meant}"):
-        again({name: {}})
-
-
 def test_numpys_numbers_are_the_same_settings(again):
     sweep = VARIANTS | {"TMCF": {"learning_rate": np.float64(0.001), "size": np.int64(16)}}
     comparison, epochs = again(sweep, seeds=np.arange(2), epochs=np.int64(2))
