@@ -1,5 +1,4 @@
 import base64
-import hashlib
 import io
 import logging
 import re
@@ -21,6 +20,7 @@ from framesift.models import answer, evaluate, train
 from framesift.models.qa.scoring import cases
 from framesift.pipeline import extract, import_features, write_report
 from framesift.pipeline.decoding import pool
+from framesift.pipeline.inputs import files
 from framesift.pipeline.report import originals
 from framesift.schemas import FramesiftError, Record, UsageError, open_store
 from framesift.schemas.questions import Question, write_questions
@@ -184,8 +184,8 @@ def test_the_frames_are_the_stored_ones_where_sampling_again_would_pick_others(s
 
 
 def test_a_shown_file_is_hashed_once(store, report, monkeypatch):
-    hashed, file_digest = [], hashlib.file_digest
-    monkeypatch.setattr(hashlib, "file_digest", lambda file, name: hashed.append(file) or file_digest(file, name))
+    hashed, sha256_of = [], files.sha256_of
+    monkeypatch.setattr(files, "sha256_of", lambda file: hashed.append(file) or sha256_of(file))
     assert report(store, videos=1).pictures() and len(hashed) == 1
 
 
