@@ -85,7 +85,8 @@ def recipes(data, scratch):
         videos = linked(clips, len(clips) * (30 if HAS_GPU else 1), scratch / f"videos{number}")
         theirs = baseline(videos, scratch / "plain", *flags)
         ours = run(*FRAMESIFT, "extract", videos, scratch / f"store{number}", *flags)
-        yield Row(f"`extract`, {case}", ours.rate, "videos/s", BASELINE, theirs, "1×", ours.peak_gb)
+        target = "3×" if HAS_GPU and "1080p" in case else "1×"
+        yield Row(f"`extract`, {case}", ours.rate, "videos/s", BASELINE, theirs, target, ours.peak_gb)
     store = open_store(scratch / "store0")
     yield Row("store size, `quick`", store.folder.size() / len(store) / 1000, "kB a video", "the paper's", 1110.0, "4×")
 
