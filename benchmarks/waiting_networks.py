@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 
+from benchmarks.interfaces import SEEDED
 from framesift.pipeline import extract
 from framesift.pipeline.worker.lanes import Inference
 
@@ -41,7 +42,7 @@ def main(videos, store):
 
     started = []
     Inference._networks = lambda self, name, *_: dict.fromkeys(self.devices, WaitingNetwork(self.streams[name]))
-    report = extract(videos, store, appearance_weights="random", motion_weights="random", on_progress=note)
+    report = extract(videos, store, on_progress=note, **SEEDED)
     processor, wall = (clocks() - started[0]) / (report.extracted - WARM_VIDEOS)
     print(1000 * processor, 1 / wall)
 

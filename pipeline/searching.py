@@ -12,7 +12,7 @@ from framesift.schemas import FramesiftError, Recipe, Store, UnknownVideoError, 
 from framesift.schemas.clips import file_of, split_clip
 from framesift.schemas.features import evenly
 from framesift.schemas.io import Location, exists, redact
-from framesift.schemas.recipe import IMPORTED, Sampler, Stream
+from framesift.schemas.recipe import Sampler, Stream
 from framesift.schemas.similarity.copies import duplicates as duplicates  # users look for it beside `search`
 from framesift.schemas.similarity.ranking import Hit, best_matches, query_like
 from framesift.schemas.similarity.vectors import main_stream
@@ -123,7 +123,7 @@ def _stored_samples(store: Store, stream: str, name: str) -> np.ndarray:
 
 
 def _extracted(recipe: Recipe, stream: str, video: Location, device: str, frame_folders: float | None) -> np.ndarray:
-    if recipe.streams[stream].network == IMPORTED:
+    if recipe.is_imported:
         raise FramesiftError(
             "The store's features were imported, so framesift can't make them from a file. Give --like a stored id."
         )

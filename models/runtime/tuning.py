@@ -32,7 +32,7 @@ def fastest_precision(device: torch.device) -> Precision:
 
 def tuned_network(
     stream: Stream, body: nn.Module, device: torch.device, precision: Precision, batch: int | None = None
-) -> "Network":
+) -> Network:
     return Tuner(stream, body).network(device, precision, batch)
 
 
@@ -43,7 +43,7 @@ class Tuner:
         self.stream, self.body, self.probes = stream, body, probes(stream)
         self.plain: list[np.ndarray] = []  # the features of as many probes as have been needed
 
-    def network(self, device: torch.device, precision: Precision, batch: int | None = None) -> "Network":
+    def network(self, device: torch.device, precision: Precision, batch: int | None = None) -> Network:
         """In the precision asked for if the device has it and it keeps the numbers; else in float32."""
         may_fuse = can_fuse(self.body)
         if {"float16": device.type == "cuda", "bfloat16": has_fast_bfloat16(device)}.get(precision):
@@ -63,7 +63,7 @@ class Tuner:
 
     def _first_that_holds(
         self, tunings: Sequence[Tuning], device: torch.device, batch: int | None, otherwise: str
-    ) -> "Network | None":
+    ) -> Network | None:
         is_exact = tunings[0].precision == "float32"
         tolerance, samples = (EXACT, self.probes[:1]) if is_exact else (probe_tolerance(self.stream), self.probes)
         if len(self.plain) < len(samples):
@@ -84,7 +84,7 @@ class Tuner:
         return None
 
 
-def plain_network(stream: Stream, body: nn.Module, device: torch.device, batch: int | None = None) -> "Network":
+def plain_network(stream: Stream, body: nn.Module, device: torch.device, batch: int | None = None) -> Network:
     with explained(stream, device):
         return largest_that_fits(stream, body, device, Tuning(), batch)
 

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
+from framesift.models.backbones import user_files
+from framesift.models.backbones.registry import PLUG_INS
+from framesift.models.backbones.spec import OWN_WEIGHTS
 from framesift.pipeline.beam.runners import Runner, build_pipeline
 from framesift.pipeline.inputs.lists.reader import is_path_list
 from framesift.pipeline.plan.jobs import Job
@@ -101,10 +104,6 @@ def _place_problems(what: str, urls: Iterable[str]) -> Iterator[str]:
 
 
 def _weight_problems(recipe: Recipe) -> Iterator[str]:
-    from framesift.models.backbones import user_files
-    from framesift.models.backbones.registry import PLUG_INS
-    from framesift.models.backbones.spec import OWN_WEIGHTS
-
     for name, stream in recipe.streams.items():
         if file := user_files.split(stream.network):
             if not file[0].startswith(IMAGE_FOLDER):

@@ -145,7 +145,7 @@ def _result(
         store=str(store.folder),
         settings={name: value for name, value in runs[0].settings.flat().items() if name != "seed"},
         parameters=variant.parameters,
-        bytes_per_video=round(sample_bytes * fmean(map(store.sample_count, store))),
+        bytes_per_video=round(sample_bytes * fmean(store.sample_counts)),
         figure=Spread.of([score.figure for score in scores]),
         interval=resampling.interval(own, runs[0].task.metric),
         difference=resampling.difference(own, prior.marks.prior),

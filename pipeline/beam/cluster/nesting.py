@@ -16,9 +16,9 @@ from framesift.pipeline.beam.cluster.parcels import plain_errors
 from framesift.pipeline.beam.cluster.process import stop_profiler
 from framesift.pipeline.beam.cluster.visits import is_called_off
 from framesift.pipeline.beam.cluster.workers import Workers
-from framesift.pipeline.beam.steps import plan_work
 from framesift.pipeline.plan.jobs import finish_job, start_job
 from framesift.pipeline.plan.options import ExtractOptions
+from framesift.pipeline.plan.work import plan_work
 from framesift.schemas import Record
 from framesift.schemas.io import Folder
 
